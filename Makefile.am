@@ -1,0 +1,21 @@
+# One non-recursive build. Each folder lists its own files in a local.mk.
+ACLOCAL_AMFLAGS = -I .autotools
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir) -I$(builddir) -I$(srcdir)/client $(XXHASH_CFLAGS) \
+	$(CLIENT_CFLAGS) $(JANSSON_CFLAGS) $(DAEMON_CFLAGS)
+AM_CFLAGS = -std=c11 -Wall -Wextra -Wshadow -Wstrict-prototypes -fvisibility=hidden -pthread \
+	$(ARCH_CFLAGS) $(WERROR_CFLAGS)
+
+bin_PROGRAMS =
+check_PROGRAMS =
+EXTRA_PROGRAMS =
+noinst_LTLIBRARIES =
+dist_man_MANS =
+BUILT_SOURCES =
+CLEANFILES =
+TESTS =
+EXTRA_DIST = autogen.sh LICENSE
+
+include proto/local.mk
+include client/local.mk
+include daemon/local.mk
+include tests/local.mk

@@ -1,0 +1,181 @@
+/* libslotgate: rate limits and budgets for LLM API traffic, decided in shared memory.
+ *
+ * Every call returns 0 for success or admission, a refusal's reason above 0, or an error below 0.
+ * A gate may be shared by threads and carried across fork. Zero a request or a usage before
+ * filling it, so that fields added later keep their defaults. */
+#ifndef SLOTGATE_H
+#define SLOTGATE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+#define SLOTGATE_DEFAULT_SOCKET "/run/slotgate/slotgate.sock"
+#define SLOTGATE_TEXT_MAX 4096 /* bytes in a key, model, plan, group or id */
+
+typedef struct slotgate slotgate;
+
+/* Bytes, which need not end in or be free of zeros. `data` NULL means left out. */
+typedef struct {
+    const char *data;
+    size_t size;
+} slotgate_text;
+
+static inline slotgate_text slotgate_string(const char *string)
+{
+    slotgate_text text = {string, string ? strlen(string) : 0};
+    return text;
+}
+
+enum slotgate_reason {
+    SLOTGATE_OK,
+    SLOTGATE_RATE, /* a rate or a window */
+    SLOTGATE_CONCURRENCY,
+    SLOTGATE_QUOTA,
+    SLOTGATE_TOO_LARGE,
+    SLOTGATE_BLOCKED,
+    SLOTGATE_COOLDOWN,
+    SLOTGATE_FULL,
+    SLOTGATE_UNAVAILABLE
+};
+
+enum slotgate_error {
+    SLOTGATE_ERROR_INVALID = -1, /* an argument: a bad IP, a key or an amount that is too large */
+    SLOTGATE_ERROR_UNKNOWN_PLAN = -2,
+    SLOTGATE_ERROR_UNKNOWN_GROUP = -3, /* or none of its channels serves the model */
+    SLOTGATE_ERROR_NO_PRICE = -4,
+    SLOTGATE_ERROR_NO_SEGMENT = -5, /* missing, not ours to open, or of another version */
+    SLOTGATE_ERROR_NO_DAEMON = -6,  /* nothing was sent */
+    SLOTGATE_ERROR_TIMEOUT = -7,    /* sent but not answered: send it again with the same id */
+    SLOTGATE_ERROR_CONFLICT = -8,   /* the id was booked with other amounts */
+    SLOTGATE_ERROR_CLOSED = -9,     /* the lease has ended */
+    SLOTGATE_ERROR_DENIED = -10,
+    SLOTGATE_ERROR_SYSTEM = -11
+};
+
+enum slotgate_tier {
+    SLOTGATE_TIER_NONE = -1,
+    SLOTGATE_TIER_GLOBAL,
+    SLOTGATE_TIER_IP,
+    SLOTGATE_TIER_TOKEN,
+    SLOTGATE_TIER_USER,
+    SLOTGATE_TIER_POOL,
+    SLOTGATE_TIER_CHANNEL
+};
+
+enum slotgate_kind {
+    SLOTGATE_KIND_NONE,
+    SLOTGATE_KIND_RATE,
+    SLOTGATE_KIND_WINDOW,
+    SLOTGATE_KIND_CONCURRENT,
+    SLOTGATE_KIND_QUOTA
+};
+
+enum slotgate_unit { SLOTGATE_UNIT_REQUESTS, SLOTGATE_UNIT_TOKENS, SLOTGATE_UNIT_NANODOLLARS };
+
+/* By default a request has its token's priority. It can lower that, never raise it. */
+enum slotgate_priority { SLOTGATE_PRIORITY_NORMAL, SLOTGATE_PRIORITY_LOW };
+
+/* All zero means one request with no keys. */
+typedef struct {
+    slotgate_text ip, token, user, channel, model, token_plan, user_plan;
+    slotgate_text group; /* in place of `channel`: Slotgate picks one of the group's channels */
+    slotgate_text id;    /* acquire, consume: usage with one id is booked once in 7 days */
+    uint64_t requests;   /* 0 means 1 */
+    uint64_t input_tokens, output_tokens; /* the estimate; with none, acquire holds the default */
+    uint64_t cost_nanodollars;            /* with has_cost: the estimate, in place of a price */
+    uint32_t wait_ms;                     /* acquire: how long to wait for room */
+    uint32_t ttl_ms;                      /* acquire: 0 means 10 minutes */
+    uint8_t priority;
+    bool has_cost;
+    bool has_estimate; /* an estimate of zero tokens is meant as such */
+    uint8_t spare[77];
+} slotgate_request;
+
+typedef struct {
+    uint64_t input_tokens;  /* all of them, cache reads and writes included */
+    uint64_t output_tokens; /* all of them, reasoning included */
+    uint64_t cache_read_tokens, cache_write_tokens, reasoning_tokens;
+    uint64_t cost_nanodollars; /* with has_cost: in place of the model's price */
+    bool has_cost;
+    uint8_t spare[47];
+} slotgate_usage;
+
+typedef struct {
+    bool allowed;
+    uint8_t reason; /* enum slotgate_reason */
+    int8_t tier;    /* the first that refuses; when admitted, the one with the least share left */
+    uint8_t kind, unit;
+    bool hopeless;             /* a spent quota, or a request that can never fit: do not retry */
+    bool downgraded;           /* `model` differs from `original_model` */
+    uint8_t shadowed;          /* the reason that a shadow limit or shadow mode would have given */
+    uint64_t limit, remaining; /* in `unit`; unset when `kind` is SLOTGATE_KIND_NONE */
+    double reset;              /* Unix time at which the limit is whole again; 0 if unknown */
+    double retry_after;        /* seconds; 0 when admitted or where waiting cannot help */
+    char limit_name[32];
+    struct {
+        bool present;
+        uint8_t unit;
+        uint64_t limit, used, remaining;
+    } quota; /* the caller's own tightest quota, tokens first */
+    /* These point into the request's text or into `storage`, so use them before either moves. */
+    slotgate_text model, original_model, channel;
+    char storage[256];
+    uint8_t spare[72];
+} slotgate_decision;
+
+/* An open lease. It is plain data: copy it, or hand it to another thread. Zeroed, it has ended. */
+typedef struct {
+    uint64_t opaque[64];
+} slotgate_lease;
+
+/* `socket_path` NULL means $SLOTGATE_SOCKET, else the default. The daemon may be down. */
+int slotgate_open(const char *socket_path, slotgate **gate);
+/* Leases still open end as those of a dead worker do. */
+void slotgate_close(slotgate *gate);
+
+/* Admits or refuses, and counts the request. `decision` may be NULL here and below. */
+int slotgate_check(slotgate *gate, const slotgate_request *request, slotgate_decision *decision);
+
+/* Books usage after the fact under the request's keys, model and id. Returns once it is on disk. */
+int slotgate_consume(slotgate *gate, const slotgate_request *request, const slotgate_usage *usage);
+
+/* As check, and takes seats and holds the estimate until the lease ends. */
+int slotgate_acquire(slotgate *gate, const slotgate_request *request, slotgate_decision *decision,
+                     slotgate_lease *lease);
+/* Notes the usage so far (NULL: none to note) and renews the lease. */
+int slotgate_update(slotgate *gate, slotgate_lease *lease, const slotgate_usage *usage);
+
+enum slotgate_settle_flag { SLOTGATE_DURABLE = 1 /* return only once the usage is on disk */ };
+/* Ends the lease with its real usage. After an expiry it corrects what was booked. */
+int slotgate_settle(slotgate *gate, slotgate_lease *lease, const slotgate_usage *usage, int flags);
+/* Ends a lease whose call cost nothing. The request stays counted. */
+int slotgate_cancel(slotgate *gate, slotgate_lease *lease);
+/* Ends a lease whose usage is unknown: it is booked at its last update, or else its estimate, and
+ * marked as estimated. With `failed` and no update so far it is cancelled instead. A later settle
+ * corrects an estimated booking. */
+int slotgate_abandon(slotgate *gate, slotgate_lease *lease, bool failed);
+
+/* Moves the lease to the request's `channel`, or to another channel of its `group`, for its
+ * `model`. Only channel limits are judged. After a refusal the lease is as it was. */
+int slotgate_reroute(slotgate *gate, slotgate_lease *lease, const slotgate_request *request,
+                     slotgate_decision *decision);
+/* Refuses the channel to all workers for this long. It never shortens a cooldown. */
+int slotgate_cooldown(slotgate *gate, slotgate_text channel, uint32_t duration_ms);
+
+/* What this thread's last error was, where, and what would be right. */
+const char *slotgate_last_error(void);
+const char *slotgate_reason_name(int reason);
+const char *slotgate_tier_name(int tier);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,5 @@
+# Everything but main.c, so that unit tests link it too.
+noinst_LTLIBRARIES += daemon/libdaemon.la
+daemon_libdaemon_la_LIBADD = client/libclient.la $(DAEMON_LIBS) $(JANSSON_LIBS) -lev -lcsv -lm
+daemon_libdaemon_la_SOURCES =
+daemon_libdaemon_la_SOURCES += daemon/log.c daemon/log.h

@@ -1,0 +1,72 @@
+/* Reads keys' standing and the segment's statistics, changing nothing. Any thread may call. */
+#pragma once
+
+#include "daemon/segment/segment.h"
+
+struct purse_state {
+    uint64_t limit; /* the burst, or the amount with its top-ups; the ceiling; the credit paid in */
+    uint64_t used;  /* less what resets wrote off; for seats, those taken */
+    uint64_t held, remaining;
+};
+
+struct limit_state {
+    const struct policy_limit *limit;
+    struct purse_state own, spill;
+    uint64_t topped_up, forgiven;
+    struct span period; /* quotas */
+    double resets_at;   /* Unix time at which it is whole again; 0 if it is, or never will be */
+};
+
+/* Pointers lead into `policy`, and last until this thread's next call on the segment. */
+struct key_state {
+    const struct policy *policy;
+    const struct policy_entry *entry; /* or NULL */
+    const struct policy_profile *profile;
+    enum source source;
+    bool live; /* it has a slot */
+    double cooldown_until;
+    struct purse_state credit[UNIT_COUNT];
+    size_t limit_count;
+    /* A key shows all its limits, with `each_model` ones empty; a per-model key only those. */
+    struct limit_state limits[PROFILE_LIMITS_MAX];
+};
+
+/* A token with tag 0 reads as one never seen. */
+void inspect_key(struct segment *segment, const struct key *key, struct key_state *state);
+
+/* Visits the tier's named keys in about `slots` slots from `*cursor`, which starts at 0. Returns
+ * false at the end. Every token is named; other keys once they have a quota, a lease, a plan or
+ * per-model counters. `visit` may call inspect_key. */
+bool inspect_keys(struct segment *segment, enum tier tier, uint64_t *cursor, size_t slots,
+                  void (*visit)(const struct key *, void *), void *context);
+
+struct room_use {
+    uint64_t used, room;
+};
+
+/* Counts are totals since the segment was made. Room is as of the keeper's last look. */
+struct segment_statistics {
+    uint64_t admitted;
+    uint64_t refused[TIER_COUNT][REASON_COUNT];
+    uint64_t shadowed[TIER_COUNT][REASON_COUNT]; /* admitted, and counted there too */
+    struct room_use keys[TABLE_COUNT], cells[TABLE_COUNT];
+    uint64_t keys_reclaimed[TABLE_COUNT];
+    uint64_t leases_open, leases_unbooked, lease_room;
+    uint64_t leases_expired, leases_orphaned; /* since the daemon started */
+    uint64_t workers;                         /* attached threads, the daemon's own left out */
+    uint64_t bytes;
+};
+
+void inspect_statistics(struct segment *segment, struct segment_statistics *statistics);
+
+/* One decision that stands for `weight` of them. Quiet workers sample every decision. */
+struct decision_sample {
+    uint32_t weight;
+    uint8_t reason, tier;
+    bool has[TIER_COUNT];
+    struct key_name names[TIER_COUNT]; /* ip, token and user; a user's is cut at 56 bytes */
+};
+
+/* Visits the samples taken since the last call. Call it every 50 ms or so, from one thread. */
+void inspect_samples(struct segment *segment, void (*visit)(const struct decision_sample *, void *),
+                     void *context);

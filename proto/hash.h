@@ -1,0 +1,28 @@
+/* The tags that find keys: XXH3 under a secret, so that no caller can choose colliding keys. */
+#pragma once
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include "proto/key.h"
+
+/* The global key's. No tag is 0. */
+enum { GLOBAL_TAG = 1 };
+
+static inline uint64_t hash_text(const struct key_secret *secret, const void *text, size_t size)
+{
+    uint64_t tag = XXH3_64bits_withSecret(text, size, secret->bytes, KEY_SECRET_SIZE);
+    return tag ? tag : 1;
+}
+
+static inline uint64_t hash_pair(const struct key_secret *secret, uint64_t first, uint64_t second)
+{
+    uint64_t both[] = {first, second};
+    return hash_text(secret, both, sizeof both);
+}
+
+/* The network that an address is counted under. */
+static inline struct address hash_network_of(struct address address, unsigned ipv6_prefix)
+{
+    return address_is_ipv4(address) ? address : address_mask(address, ipv6_prefix);
+}

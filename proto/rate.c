@@ -1,0 +1,54 @@
+/* Defines rates, and carries a bucket's debt from one rate to another. */
+#include "proto/rate.h"
+
+enum { POWER_BITS = 4, POWER_MAX = 15 };
+
+static uint64_t greatest_common_divisor(uint64_t a, uint64_t b)
+{
+    while (b) {
+        uint64_t rest = a % b;
+        a = b;
+        b = rest;
+    }
+    return a;
+}
+
+bool rate_define(struct rate *rate, uint64_t amount, uint64_t length_ns, uint64_t burst)
+{
+    if (length_ns == 0 || length_ns >> RATE_TIME_BITS)
+        return false;
+    if (amount == 0) {
+        *rate = (struct rate){.ticks_per_ns = 1, .ticks_per_unit = length_ns};
+        return burst == 0;
+    }
+    uint64_t digits = amount, power = 0;
+    for (; digits % 10 == 0 && power < POWER_MAX; power++)
+        digits /= 10;
+    uint64_t common = greatest_common_divisor(amount, length_ns);
+    *rate = (struct rate){amount / common, length_ns / common, digits << POWER_BITS | power};
+    return digits <= UINT32_MAX && rate->ticks_per_ns <= UINT32_MAX &&
+           rate_ticks(rate, burst) / rate->ticks_per_ns >> (RATE_TIME_BITS - 1) == 0;
+}
+
+bool rate_of_word(struct rate *rate, uint128 word, uint64_t length_ns)
+{
+    uint64_t code = (uint64_t)word & RATE_CODE_MASK, amount = code >> POWER_BITS;
+    for (uint64_t power = code & POWER_MAX; power; power--)
+        amount *= 10;
+    return amount && rate_define(rate, amount, length_ns, 0);
+}
+
+uint128 rate_convert(uint128 word, const struct rate *to, uint64_t length_ns, uint64_t now)
+{
+    struct rate from;
+    if (!rate_of_word(&from, word, length_ns))
+        return to->code;
+    uint128 debt = rate_debt(&from, word, now);
+    if (debt == 0)
+        return to->code;
+    uint128 units = debt / from.ticks_per_unit;
+    uint128 part = debt % from.ticks_per_unit * to->ticks_per_unit;
+    debt = rate_ticks(to, units < AMOUNT_MAX ? (uint64_t)units : AMOUNT_MAX) +
+           (part + from.ticks_per_unit - 1) / from.ticks_per_unit;
+    return rate_word_saturating(to, debt, now);
+}

@@ -1,0 +1,74 @@
+/* Token buckets, as exact integer arithmetic on one word (the generic cell rate algorithm).
+ *
+ * The word holds `due`, the time at which the bucket is full again, in ticks of 1/ticks_per_ns
+ * nanoseconds. A tick is chosen so that one unit takes a whole number of them, so nothing drifts.
+ * The word's low bits say which amount those ticks belong to, so that a change of amount can carry
+ * the usage over. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "proto/vocabulary.h"
+
+enum { RATE_CODE_BITS = 36, RATE_TIME_BITS = 60 };
+#define RATE_CODE_MASK ((UINT64_C(1) << RATE_CODE_BITS) - 1)
+
+struct rate {
+    uint64_t ticks_per_ns, ticks_per_unit;
+    uint64_t code; /* the amount, as digits << 4 | a power of ten */
+};
+
+/* Fails unless the amount has at most 9 significant digits, the rate in lowest terms is under 2^32
+ * a nanosecond, and the burst refills within 18 years. A zero amount needs a zero burst. */
+bool rate_define(struct rate *rate, uint64_t amount, uint64_t length_ns, uint64_t burst);
+/* The rate that a word was last charged at. Fails for a word never charged, or a corrupt one. */
+bool rate_of_word(struct rate *rate, uint128 word, uint64_t length_ns);
+/* The word that owes as many units under `to` as `word` does under its own rate, at `now`. */
+uint128 rate_convert(uint128 word, const struct rate *to, uint64_t length_ns, uint64_t now);
+
+static inline bool rate_owns(const struct rate *rate, uint128 word)
+{
+    return ((uint64_t)word & RATE_CODE_MASK) == rate->code;
+}
+
+static inline uint128 rate_ticks(const struct rate *rate, uint64_t units)
+{
+    return (uint128)units * rate->ticks_per_unit;
+}
+
+/* How many ticks the bucket is short of full. */
+static inline uint128 rate_debt(const struct rate *rate, uint128 word, uint64_t now)
+{
+    uint128 due = word >> RATE_CODE_BITS, present = (uint128)now * rate->ticks_per_ns;
+    return due > present ? due - present : 0;
+}
+
+static inline uint128 rate_word(const struct rate *rate, uint128 debt, uint64_t now)
+{
+    return ((uint128)now * rate->ticks_per_ns + debt) << RATE_CODE_BITS | rate->code;
+}
+
+/* As rate_word, for a debt that no limit has bounded. It stops at 36 years of uptime. */
+static inline uint128 rate_word_saturating(const struct rate *rate, uint128 debt, uint64_t now)
+{
+    uint128 most = (uint128)((UINT64_C(1) << RATE_TIME_BITS) - 1 - now) * rate->ticks_per_ns;
+    return rate_word(rate, debt < most ? debt : most, now);
+}
+
+static inline uint64_t rate_divide_up(uint128 ticks, uint64_t divisor)
+{
+    if (ticks >> 63 == 0)
+        return ((uint64_t)ticks + divisor - 1) / divisor;
+    uint128 quotient = (ticks + divisor - 1) / divisor;
+    return quotient >> 63 ? INT64_MAX : (uint64_t)quotient;
+}
+
+static inline uint64_t rate_units_owed(const struct rate *rate, uint128 debt)
+{
+    return rate_divide_up(debt, rate->ticks_per_unit);
+}
+
+static inline uint64_t rate_ns_to_repay(const struct rate *rate, uint128 debt)
+{
+    return rate_divide_up(debt, rate->ticks_per_ns);
+}
