@@ -14,3 +14,4 @@ client_libslotgate_la_LDFLAGS = -version-info 0:0:0 -no-undefined -Wl,-z,nodelet
 include_HEADERS = client/slotgate.h
 pkgconfigdir = $(libdir)/pkgconfig
 pkgconfig_DATA = client/slotgate.pc
+client_libclient_la_SOURCES += client/consume.h

@@ -174,6 +174,67 @@ const char *slotgate_last_error(void);
 const char *slotgate_reason_name(int reason);
 const char *slotgate_tier_name(int tier);
 
+/* --- A decision as HTTP. These calls allocate nothing and cannot fail. --- */
+
+#define SLOTGATE_HEADERS_MAX 24
+#define SLOTGATE_BODY_MAX 512
+
+/* Both texts are visible ASCII with a zero after them. */
+typedef struct {
+    slotgate_text name, value;
+    unsigned index; /* of the name, for slotgate_header_name */
+} slotgate_header;
+
+/* The values point into `storage`. It needs no zeroing. */
+typedef struct {
+    size_t count;
+    slotgate_header list[SLOTGATE_HEADERS_MAX];
+    char storage[1536];
+} slotgate_headers;
+
+/* 200, 429, 403 if blocked, or 503 if full or unavailable. */
+int slotgate_http_status(const slotgate_decision *decision);
+/* Returns their count. A refusal's begin with the body's Content-Type. */
+size_t slotgate_http_headers(const slotgate_decision *decision, slotgate_headers *headers);
+/* OpenAI's error object, with a zero after it; empty when admitted. Returns its size. */
+size_t slotgate_http_body(const slotgate_decision *decision, char body[SLOTGATE_BODY_MAX]);
+/* NULL past the last, which is below SLOTGATE_HEADERS_MAX. A binding can intern them once. */
+const char *slotgate_header_name(unsigned index);
+
+/* --- Providers' usage objects: OpenAI Chat and Responses, Anthropic and Gemini. --- */
+
+#define SLOTGATE_USAGE_FIELDS_MAX 64
+#define SLOTGATE_NO_FIELD (-1)
+
+enum slotgate_lookup {
+    SLOTGATE_LOOKUP_ABSENT, /* the field or its parent is missing or null */
+    SLOTGATE_LOOKUP_FOUND,
+    SLOTGATE_LOOKUP_INVALID /* anything but an integer that fits `count` */
+};
+
+/* Reads object.field, or object.parent.field unless `parent` is SLOTGATE_NO_FIELD. Both are indexes
+ * for slotgate_usage_field. Returns an enum slotgate_lookup. */
+typedef int slotgate_usage_lookup(void *object, int parent, int field, int64_t *count);
+
+/* Fills `usage` from an object of any known shape. Any other object is an error, never zero. */
+int slotgate_usage_read(slotgate_usage_lookup *lookup, void *object, slotgate_usage *usage);
+/* NULL past the last, which is below SLOTGATE_USAGE_FIELDS_MAX. A binding can intern them once. */
+const char *slotgate_usage_field(int index);
+
+/* --- The keys in an HTTP request. Results point into the arguments. --- */
+
+typedef struct slotgate_proxies slotgate_proxies;
+
+/* The proxies to trust: addresses, CIDR networks, or "unix" for a peer that has no address. */
+int slotgate_proxies_new(const slotgate_text *networks, size_t count, slotgate_proxies **proxies);
+void slotgate_proxies_free(slotgate_proxies *proxies);
+/* The last address before the trusted proxies (NULL: none), without port or brackets. `forwarded`
+ * holds the X-Forwarded-For values in the order received. Left out if there is no address. */
+slotgate_text slotgate_client_address(const slotgate_proxies *proxies, slotgate_text peer,
+                                      const slotgate_text *forwarded, size_t count);
+/* The token in `Authorization: Bearer`, or else in `x-api-key`. Left out if neither has one. */
+slotgate_text slotgate_request_token(slotgate_text authorization, slotgate_text api_key);
+
 #pragma GCC visibility pop
 #ifdef __cplusplus
 }
