@@ -1,0 +1,25 @@
+/* Watches the segment and the ledger, and answers /metrics and /healthz.
+ *
+ *     monitor = monitor_open(loop, segment, ledger);
+ *     http = http_open(loop, "127.0.0.1:9477", &error);
+ *     http_serve(http, monitor_routes, monitor);
+ */
+#pragma once
+
+#include <stdbool.h>
+
+#include "daemon/http/http.h"
+
+struct ledger;
+struct monitor;
+struct segment;
+
+/* Call on the thread that publishes policies, after segment_start. */
+struct monitor *monitor_open(struct ev_loop *loop, struct segment *segment, struct ledger *ledger);
+/* Call after each reload, whether or not the file was taken. */
+void monitor_count_reload(struct monitor *monitor, bool applied);
+/* After http_close, and before the ledger and the segment close. NULL is passed over. */
+void monitor_close(struct monitor *monitor);
+
+/* Their context is the monitor. */
+extern const struct http_route monitor_routes[];
