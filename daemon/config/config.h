@@ -1,0 +1,122 @@
+/* A config file, parsed and validated. It never changes once loaded, so any thread may read it. */
+#pragma once
+
+#include <netinet/in.h>
+
+#include "daemon/config/limit.h"
+
+#define CONFIG_ERROR g_quark_from_static_string("slotgate-config")
+
+struct config_limits {
+    const struct config_limit *items;
+    size_t count;
+};
+
+struct config_plan {
+    const char *name;
+    struct config_limits limits;
+};
+
+/* What a tier or a key is limited by: a plan, limits of its own, or neither. Never both. */
+struct config_profile {
+    const struct config_plan *plan; /* points into the config's `plans` */
+    bool has_limits;                /* true also for `limits = ()`, which is unlimited */
+    struct config_limits limits;
+};
+
+struct config_strings {
+    const char *const *items;
+    size_t count;
+};
+
+/* A setting that was left out is NULL or 0. No two keys of a tier have one `stored` name. */
+struct config_key {
+    /* `key`, for key_from_text. NULL for a token given by `sha256`. A token's text is a secret. */
+    const char *text;
+    struct {
+        const char *bytes;
+        size_t size;
+    } stored;               /* its struct key_name; for a token, the SHA-256 */
+    struct address address; /* IPs, for key_from_address */
+    struct config_profile profile;
+    uint32_t anchor; /* Unix time */
+
+    /* Tokens only. */
+    const char *name; /* unique */
+    const char *user, *pool;
+    bool low_priority;
+
+    /* Channels only. */
+    const char *group;
+    struct config_strings models; /* globs; none means every model */
+    uint32_t weight;              /* at least 1 */
+};
+
+struct config_tier {
+    struct config_profile profile; /* the default; neither plan nor limits means unlimited */
+    bool deny_unknown;
+    const struct config_key *keys;
+    size_t key_count;
+};
+
+struct config_networks {
+    const struct network *items;
+    size_t count;
+};
+
+struct config_model {
+    const char *name; /* unique */
+    struct price price;
+};
+
+struct config_downgrade {
+    const char *from; /* a glob */
+    const char *to;
+    const char *channel; /* or NULL */
+    uint32_t at_per_million;
+};
+
+struct config_http {
+    bool enabled;       /* false after `listen = "off"` */
+    const char *listen; /* as written, for messages */
+    union {
+        struct sockaddr any;
+        struct sockaddr_in ipv4;
+        struct sockaddr_in6 ipv6;
+    } address; /* port 0 asks for any free one */
+    socklen_t address_size;
+};
+
+struct config {
+    const char *path;                /* NULL when all is default */
+    const char *socket, *state_dir;  /* absolute */
+    const char *segment;             /* "/name", or NULL to derive it from the socket */
+    const char *group, *admin_group; /* names or numbers, not yet looked up; or NULL */
+    struct config_http http;
+    uint32_t capacity[TIER_COUNT], lease_capacity;
+    const struct named_zone *zone;
+    uint64_t ledger_detail_ns; /* how long line items are kept; at least the 7 days of an id */
+    uint64_t default_input_tokens, default_output_tokens;
+
+    const struct config_plan *plans;
+    size_t plan_count;
+    struct config_tier tiers[TIER_COUNT];
+    struct config_networks allowed, denied;
+    uint32_t ipv6_prefix;
+
+    /* The price file's models that have a price, and the config's own, which win over them. */
+    const struct config_model *models;
+    size_t model_count;
+    const struct config_downgrade *downgrades;
+    size_t downgrade_count;
+};
+
+/* `path` NULL gives all defaults. An error reads "FILE:LINE: what is wrong; what would be right",
+ * and never holds a token's text. Safe on any thread. */
+struct config *config_load(const char *path, GError **error);
+struct config *config_ref(struct config *config);
+/* Frees it with the last reference. Takes NULL. */
+void config_unref(struct config *config);
+
+/* The plan with this name, or NULL. */
+const struct config_plan *config_find_plan(const struct config *config, const char *name);
