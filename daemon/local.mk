@@ -3,3 +3,5 @@ noinst_LTLIBRARIES += daemon/libdaemon.la
 daemon_libdaemon_la_LIBADD = client/libclient.la $(DAEMON_LIBS) $(JANSSON_LIBS) -lev -lcsv -lm
 daemon_libdaemon_la_SOURCES =
 daemon_libdaemon_la_SOURCES += daemon/log.c daemon/log.h
+daemon_libdaemon_la_SOURCES += daemon/ledger/ledger.h daemon/ledger/jobs.h daemon/ledger/records.h
+daemon_libdaemon_la_SOURCES += daemon/simulate/simulate.h

@@ -1,0 +1,76 @@
+/* What the loop asks of the ledger. Every call copies its arguments and returns at once. Its `done`
+ * is called exactly once, later, on the loop, also when the queue is full or the ledger closes.
+ * Jobs that write are carried out, and answered, in the order given, but for late settles. */
+#pragma once
+
+#include "daemon/ledger/ledger.h"
+#include "daemon/ledger/records.h"
+
+/* It and all that it points to last until `done` returns. */
+struct ledger_answer {
+    /* As the library's calls: 0 (for a write: it is on disk), SLOTGATE_FULL, or an error.
+     * SLOTGATE_ERROR_SYSTEM: the disk fails or the queue is full, and nothing has changed.
+     * SLOTGATE_ERROR_TIMEOUT: the usage counts and waits in the segment, but is not on disk yet. */
+    int result;
+    const char *message; /* "" for 0 */
+    bool repeated;       /* with 0: it had been done before, so nothing was done now */
+
+    const struct key *token; /* ledger_find_token */
+
+    /* A page: `count` of one of these. */
+    const struct report_row *rows;
+    const struct line_item *items;
+    const struct audit_entry *entries;
+    size_t count;
+    bool more;
+    uint64_t cursor;            /* pass it to get what follows */
+    uint64_t rolled_up_through; /* ledger_export: items up to this number are no longer kept */
+};
+
+typedef void ledger_done(const struct ledger_answer *answer, void *context);
+
+/* `token`, if not NULL, stands for the request's token. SLOTGATE_ERROR_CONFLICT: the id was booked
+ * with other amounts. */
+void ledger_consume(struct ledger *ledger, const slotgate_request *request, const struct key *token,
+                    const slotgate_usage *usage, ledger_done *done, void *context);
+/* Answers once a lease that has ended is on disk. */
+void ledger_await_lease(struct ledger *ledger, uint64_t segment_id, uint64_t serial,
+                        ledger_done *done, void *context);
+/* Replaces the amounts of a lease that was booked as estimated, once. Without `has_cost` the usage
+ * is priced by the lease's model. SLOTGATE_ERROR_CLOSED: there is no such estimate.
+ * SLOTGATE_ERROR_CONFLICT: it was settled with other amounts. */
+void ledger_settle_late(struct ledger *ledger, uint64_t segment_id, uint64_t serial,
+                        const slotgate_usage *usage, ledger_done *done, void *context);
+
+/* An admin change: overrides to put or delete, and its entry in the audit trail. */
+struct ledger_change {
+    const struct ledger_override *overrides;
+    size_t override_count;
+    const struct key *key; /* whom it concerns, or NULL */
+    /* NULL reads as "". Keep the key's name out of these, so that forgetting it leaves no trace. */
+    const char *action, *detail, *reason, *caller;
+    /* A change with an id is stored at most once, ever. It is `repeated` if the id was stored with
+     * the same key, action and detail, and otherwise SLOTGATE_ERROR_CONFLICT. */
+    slotgate_text id;
+};
+
+void ledger_store_change(struct ledger *ledger, const struct ledger_change *change,
+                         ledger_done *done, void *context);
+/* Clears `change->key` in the segment, takes its name off its totals, line items and audit entries,
+ * and stores the change. SLOTGATE_ERROR_INVALID: the key has an open lease. */
+void ledger_forget(struct ledger *ledger, const struct ledger_change *change, ledger_done *done,
+                   void *context);
+
+/* Finds the tokens whose SHA-256 begins with these hex digits. The result is 0, `count` is 0, 1 or
+ * 2 for several, and `token` is the first, with its tag. */
+void ledger_find_token(struct ledger *ledger, const char *hex_prefix, ledger_done *done,
+                       void *context);
+
+/* These see every lease that had ended when they were asked for, unless the disk is failing. */
+void ledger_report(struct ledger *ledger, const struct report_query *query, ledger_done *done,
+                   void *context);
+void ledger_export(struct ledger *ledger, const struct page_query *query, ledger_done *done,
+                   void *context);
+/* Oldest first. */
+void ledger_audit(struct ledger *ledger, const struct page_query *query, ledger_done *done,
+                  void *context);
