@@ -5,3 +5,4 @@ daemon_libdaemon_la_SOURCES =
 daemon_libdaemon_la_SOURCES += daemon/log.c daemon/log.h
 daemon_libdaemon_la_SOURCES += daemon/ledger/ledger.h daemon/ledger/jobs.h daemon/ledger/records.h
 daemon_libdaemon_la_SOURCES += daemon/simulate/simulate.h
+daemon_libdaemon_la_SOURCES += daemon/policy/compile.h daemon/policy/overrides.h daemon/policy/tokens.h
