@@ -1,0 +1,28 @@
+"""The fixtures that every scenario uses."""
+
+from contextlib import ExitStack, closing
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness import Daemon  # noqa: E402
+from harness.worker import LANGUAGES  # noqa: E402
+
+
+@pytest.fixture
+def new_daemon():
+    """Makes daemons, not yet started, each with a scratch folder of its own."""
+    with ExitStack() as daemons:
+        yield lambda: daemons.enter_context(closing(Daemon()))
+
+
+@pytest.fixture
+def daemon(new_daemon):
+    return new_daemon()
+
+
+@pytest.fixture(params=LANGUAGES)
+def language(request):
+    """Runs the test once for each language that has a worker."""
+    return request.param

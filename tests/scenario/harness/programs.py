@@ -1,0 +1,41 @@
+"""Finds the built programs, and waits for things."""
+
+import os
+import socket
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[3]
+BUILD = Path(os.environ.get("SLOTGATE_BUILD", ROOT / "build")).resolve()
+TIMEOUT_SECONDS = 60
+
+PLACES = {
+    "slotgated": ["daemon/slotgated", "slotgated"],
+    "slotgate": ["client/cli/slotgate", "client/slotgate", "slotgate"],
+    "worker": ["tests/scenario/worker"],
+}
+
+
+def program(name):
+    """The program itself, not libtool's wrapper script. Run it with Daemon.environment."""
+    for place in PLACES[name]:
+        path = BUILD / place
+        for candidate in (path.parent / ".libs" / path.name, path):
+            if candidate.is_file():
+                return candidate
+    raise FileNotFoundError(f"{name} is not in {BUILD}: run `make check`, or set SLOTGATE_BUILD")
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def eventually(condition, seconds=10):
+    """Polls until the condition is true, and returns its value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still {value!r} after {seconds} s"
+        time.sleep(0.01)
+    return value
