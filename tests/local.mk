@@ -3,3 +3,11 @@ check_PROGRAMS += tests/unit/unit
 TESTS += tests/unit/unit
 tests_unit_unit_LDADD = daemon/libdaemon.la $(CHECK_LIBS)
 tests_unit_unit_SOURCES = tests/unit/main.c tests/unit/suite.h
+
+# The scenarios drive the built programs, and a worker that uses only the public API.
+EXTRA_PROGRAMS += tests/scenario/worker
+tests_scenario_worker_SOURCES = tests/scenario/worker.c
+tests_scenario_worker_LDADD = client/libslotgate.la $(JANSSON_LIBS)
+AM_TESTS_ENVIRONMENT = export SLOTGATE_BUILD='$(abs_builddir)';
+EXTRA_DIST += tests/scenario tests/run
+

@@ -3,6 +3,7 @@
 
 #include <ev.h>
 #include <glib.h>
+#include <sys/socket.h>
 
 enum {
     HTTP_CONNECTIONS_MAX = 64,
@@ -26,8 +27,8 @@ struct http_route {
     void (*answer)(const struct http_request *request, struct http_reply *reply, void *context);
 };
 
-/* Listens on "127.0.0.1:9477" or "[::1]:9477". Port 0 takes a free one. */
-struct http *http_open(struct ev_loop *loop, const char *address, GError **error);
+/* Listens on an IPv4 or IPv6 address. Port 0 takes a free one. */
+struct http *http_open(struct ev_loop *loop, const struct sockaddr *address, GError **error);
 /* Adds a table, which must outlast the listener. `context` goes to its routes. */
 void http_serve(struct http *http, const struct http_route *routes, void *context);
 void http_set_deadline(struct http *http, unsigned deadline_ms);

@@ -1,7 +1,7 @@
 /* Watches the segment and the ledger, and answers /metrics and /healthz.
  *
  *     monitor = monitor_open(loop, segment, ledger);
- *     http = http_open(loop, "127.0.0.1:9477", &error);
+ *     http = http_open(loop, &config->http.address.any, &error);
  *     http_serve(http, monitor_routes, monitor);
  */
 #pragma once

@@ -268,17 +268,17 @@ static json_t *describe_quota(const slotgate_decision *decision)
 static json_t *describe_decision(const slotgate_decision *decision)
 {
     const slotgate_decision *d = decision;
-    return json_pack(
-        "{sb ss? ss? ss? ss sI sI ss sf sf sb sb ss? so? so? so? so?}", "allowed", d->allowed,
-        "reason", d->reason ? slotgate_reason_name(d->reason) : NULL, "tier",
-        d->tier < 0 ? NULL : slotgate_tier_name(d->tier), "kind", kind_names[d->kind], "unit",
-        unit_names[d->unit], "limit", (json_int_t)d->limit, "remaining", (json_int_t)d->remaining,
-        "limit_name", d->limit_name, "reset", d->reset, "retry_after", d->retry_after, "hopeless",
-        d->hopeless, "downgraded", d->downgraded, "shadowed",
-        d->shadowed ? slotgate_reason_name(d->shadowed) : NULL, "quota", describe_quota(d), "model",
-        json_stringn(d->model.data, d->model.size), "original_model",
-        json_stringn(d->original_model.data, d->original_model.size), "channel",
-        json_stringn(d->channel.data, d->channel.size));
+    return json_pack("{sb ss? ss? ss? ss sI sI ss sf sf sb sb ss? so? so? so? so?}", "allowed",
+                     d->allowed, "reason", d->reason ? slotgate_reason_name(d->reason) : NULL,
+                     "tier", d->tier < 0 ? NULL : slotgate_tier_name(d->tier), "kind",
+                     kind_names[d->kind], "unit", unit_names[d->unit], "limit",
+                     (json_int_t)d->limit, "remaining", (json_int_t)d->remaining, "limit_name",
+                     d->limit_name, "reset", d->reset, "retry_after", d->retry_after, "hopeless",
+                     d->hopeless, "downgraded", d->downgraded, "shadowed",
+                     d->shadowed ? slotgate_reason_name(d->shadowed) : NULL, "quota",
+                     describe_quota(d), "model", json_stringn(d->model.data, d->model.size),
+                     "original_model", json_stringn(d->original_model.data, d->original_model.size),
+                     "channel", json_stringn(d->channel.data, d->channel.size));
 }
 
 static json_t *describe_http(const slotgate_decision *decision)
