@@ -6,3 +6,15 @@ proto_libproto_la_SOURCES += proto/geometry.h proto/hash.h
 proto_libproto_la_SOURCES += proto/glob.c proto/glob.h
 proto_libproto_la_SOURCES += proto/policy.c proto/policy.h
 proto_libproto_la_SOURCES += proto/rate.c proto/rate.h
+proto_libproto_la_SOURCES += proto/frame.c proto/frame.h proto/link.c proto/link.h
+
+# protoc-c initialises a oneof as {0}, whatever it holds.
+AM_CFLAGS += -Wno-missing-braces
+PROTOCOL_SOURCES = proto/slotgate.pb-c.c proto/slotgate.pb-c.h
+nodist_proto_libproto_la_SOURCES = $(PROTOCOL_SOURCES)
+BUILT_SOURCES += $(PROTOCOL_SOURCES)
+CLEANFILES += $(PROTOCOL_SOURCES)
+dist_pkgdata_DATA = proto/slotgate.proto
+proto/slotgate.pb-c.c: proto/slotgate.proto
+	$(AM_V_GEN)$(PROTOC_C) --proto_path=$(srcdir) --c_out=. $(srcdir)/proto/slotgate.proto
+proto/slotgate.pb-c.h: proto/slotgate.pb-c.c

@@ -1,0 +1,36 @@
+/* The client's end of the socket. Calls block, but never past their deadline, and raise no signal.
+ * One thread uses a link at a time, and a forked child must close its copy, not use it. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "proto/slotgate.pb-c.h"
+
+/* Zeroed, it is closed. */
+struct link {
+    bool open;
+    int descriptor;
+};
+
+/* After a failure errno says why (ETIMEDOUT at the deadline), and the link is closed. */
+enum link_result {
+    LINK_OK,
+    LINK_NOT_SENT,    /* the daemon has no whole request, so it did nothing */
+    LINK_NOT_ANSWERED /* it may have acted */
+};
+
+/* The deadline that is this far from now. */
+uint64_t link_deadline_ns(uint32_t timeout_ms);
+
+enum link_result link_connect(struct link *link, const char *socket_path, uint64_t deadline_ns);
+enum link_result link_send(struct link *link, const Slotgate__Request *request,
+                           uint64_t deadline_ns);
+/* Free the response with slotgate__response__free_unpacked(response, NULL). */
+enum link_result link_receive(struct link *link, Slotgate__Response **response,
+                              uint64_t deadline_ns);
+/* All three. It connects if the link is closed, or leads to a daemon that has gone. */
+enum link_result link_call(struct link *link, const char *socket_path,
+                           const Slotgate__Request *request, Slotgate__Response **response,
+                           uint64_t deadline_ns);
+/* Leaves errno alone. */
+void link_close(struct link *link);
