@@ -18,3 +18,6 @@ dist_pkgdata_DATA = proto/slotgate.proto
 proto/slotgate.pb-c.c: proto/slotgate.proto
 	$(AM_V_GEN)$(PROTOC_C) --proto_path=$(srcdir) --c_out=. $(srcdir)/proto/slotgate.proto
 proto/slotgate.pb-c.h: proto/slotgate.pb-c.c
+proto_libproto_la_SOURCES += proto/address.c proto/address.h proto/address_ipv4.h
+proto_libproto_la_SOURCES += proto/address_set.c proto/address_set.h
+proto_libproto_la_SOURCES += proto/key.c proto/key.h

@@ -11,3 +11,4 @@ tests_scenario_worker_LDADD = client/libslotgate.la $(JANSSON_LIBS)
 AM_TESTS_ENVIRONMENT = export SLOTGATE_BUILD='$(abs_builddir)';
 EXTRA_DIST += tests/scenario tests/run
 
+tests_unit_unit_SOURCES += tests/unit/address.c
