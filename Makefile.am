@@ -17,5 +17,6 @@ EXTRA_DIST = autogen.sh LICENSE
 
 include proto/local.mk
 include client/local.mk
+include metrics/local.mk
 include daemon/local.mk
 include tests/local.mk

@@ -6,3 +6,6 @@ daemon_libdaemon_la_SOURCES += daemon/log.c daemon/log.h
 daemon_libdaemon_la_SOURCES += daemon/ledger/ledger.h daemon/ledger/jobs.h daemon/ledger/records.h
 daemon_libdaemon_la_SOURCES += daemon/simulate/simulate.h
 daemon_libdaemon_la_SOURCES += daemon/policy/compile.h daemon/policy/overrides.h daemon/policy/tokens.h
+daemon_libdaemon_la_LIBADD += metrics/libmetrics.la
+daemon_libdaemon_la_SOURCES += daemon/http/http.c daemon/http/http.h
+daemon_libdaemon_la_SOURCES += daemon/http/monitor.c daemon/http/monitor.h

@@ -3,6 +3,7 @@ check_PROGRAMS += tests/unit/unit
 TESTS += tests/unit/unit
 tests_unit_unit_LDADD = daemon/libdaemon.la $(CHECK_LIBS)
 tests_unit_unit_SOURCES = tests/unit/main.c tests/unit/suite.h
+tests_unit_unit_SOURCES += tests/unit/http.c tests/unit/metrics.c
 
 # The scenarios drive the built programs, and a worker that uses only the public API.
 EXTRA_PROGRAMS += tests/scenario/worker
