@@ -9,3 +9,7 @@ daemon_libdaemon_la_SOURCES += daemon/policy/compile.h daemon/policy/overrides.h
 daemon_libdaemon_la_LIBADD += metrics/libmetrics.la
 daemon_libdaemon_la_SOURCES += daemon/http/http.c daemon/http/http.h
 daemon_libdaemon_la_SOURCES += daemon/http/monitor.c daemon/http/monitor.h
+daemon_libdaemon_la_SOURCES += daemon/config/datetime.c daemon/config/datetime.h
+daemon_libdaemon_la_SOURCES += daemon/config/suggest.c daemon/config/suggest.h
+daemon_libdaemon_la_SOURCES += daemon/config/zone.c daemon/config/zone.h
+daemon_libdaemon_la_SOURCES += daemon/config/error.h

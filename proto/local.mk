@@ -21,3 +21,6 @@ proto/slotgate.pb-c.h: proto/slotgate.pb-c.c
 proto_libproto_la_SOURCES += proto/address.c proto/address.h proto/address_ipv4.h
 proto_libproto_la_SOURCES += proto/address_set.c proto/address_set.h
 proto_libproto_la_SOURCES += proto/key.c proto/key.h
+proto_libproto_la_SOURCES += proto/amount.c proto/amount_format.c proto/amount.h proto/amount_units.h
+proto_libproto_la_SOURCES += proto/calendar.c proto/calendar.h
+proto_libproto_la_SOURCES += proto/price.c proto/price.h

@@ -3,9 +3,8 @@
 
 #include <netinet/in.h>
 
+#include "daemon/config/error.h"
 #include "daemon/config/limit.h"
-
-#define CONFIG_ERROR g_quark_from_static_string("slotgate-config")
 
 struct config_limits {
     const struct config_limit *items;
