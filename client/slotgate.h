@@ -235,6 +235,51 @@ slotgate_text slotgate_client_address(const slotgate_proxies *proxies, slotgate_
 /* The token in `Authorization: Bearer`, or else in `x-api-key`. Left out if neither has one. */
 slotgate_text slotgate_request_token(slotgate_text authorization, slotgate_text api_key);
 
+/* --- Any call of the daemon's protocol, by name. It needs no segment. --- */
+
+/* One thread uses it at a time. It connects when needed, and anew after a fork or a restart. */
+typedef struct slotgate_admin slotgate_admin;
+
+/* `name` is a field of the call's message in slotgate.proto, or of a message directly inside it
+ * ("tier", "key", "reason"). Numbers are decimal, and booleans "true" or "false". A repeated field
+ * is given once for each item. For `set`, "limits" makes an empty list of limits, "limit" adds one
+ * to the list, and "limit.rate" and the like are the settings of the last one added. */
+typedef struct {
+    const char *name;
+    slotgate_text value;
+} slotgate_argument;
+
+enum slotgate_value_type {
+    SLOTGATE_VALUE_NULL,
+    SLOTGATE_VALUE_BOOLEAN, /* in `integer` */
+    SLOTGATE_VALUE_INTEGER,
+    SLOTGATE_VALUE_REAL,
+    SLOTGATE_VALUE_TEXT,    /* any bytes */
+    SLOTGATE_VALUE_DOLLARS, /* in `text`, as an exact decimal */
+    SLOTGATE_VALUE_OBJECT,  /* its members follow, and then an END */
+    SLOTGATE_VALUE_LIST,    /* likewise */
+    SLOTGATE_VALUE_END
+};
+
+typedef struct {
+    int type;         /* enum slotgate_value_type */
+    const char *name; /* of an object's member, else NULL; it lasts as long as the library */
+    int64_t integer;
+    double real;
+    slotgate_text text; /* it lasts until the visitor returns */
+} slotgate_value;
+
+/* Returning anything but 0 ends the call with that result. */
+typedef int slotgate_visitor(void *context, const slotgate_value *value);
+
+/* `socket_path` is as for slotgate_open. `timeout_ms` bounds each answer; 0 means 30 seconds. */
+int slotgate_admin_open(const char *socket_path, uint32_t timeout_ms, slotgate_admin **admin);
+void slotgate_admin_close(slotgate_admin *admin);
+/* Makes a call such as "usage" or "topup", and visits its answer, one object, in order. The pages
+ * of an answer that has a cursor come as one list. `visit` may be NULL. */
+int slotgate_admin_call(slotgate_admin *admin, const char *call, const slotgate_argument *arguments,
+                        size_t count, slotgate_visitor *visit, void *context);
+
 #pragma GCC visibility pop
 #ifdef __cplusplus
 }

@@ -13,3 +13,4 @@ AM_TESTS_ENVIRONMENT = export SLOTGATE_BUILD='$(abs_builddir)';
 EXTRA_DIST += tests/scenario tests/run
 
 tests_unit_unit_SOURCES += tests/unit/address.c
+tests_unit_unit_SOURCES += tests/unit/render.c tests/unit/provider_usage.c tests/unit/forwarded.c
