@@ -21,6 +21,7 @@ struct booked_amounts {
     int64_t input_tokens, output_tokens, cost;
     int64_t overage_tokens, overage_cost; /* past a quota, and what that cost at the plain price */
     int64_t overage_billed;               /* overage_cost at its multiplier */
+    int64_t overage_requests;             /* past a request quota, whether checked or acquired */
     int64_t credit_tokens, credit_cost;   /* drawn from a prepaid balance */
 };
 

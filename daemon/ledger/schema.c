@@ -1,0 +1,112 @@
+/* Defines the ledger's tables. docs/ledger.md describes them. */
+#include "daemon/ledger/schema.h"
+
+enum { APPLICATION_ID = 0x536c6f74 /* "Slot" */ };
+
+#define ENTRY_DEFINITIONS                                                                          \
+    "began_ms INTEGER, flags INTEGER,"                                                             \
+    "token INTEGER, user INTEGER, pool INTEGER, channel INTEGER, model INTEGER,"                   \
+    "items INTEGER, requests INTEGER, input_tokens INTEGER, output_tokens INTEGER, cost INTEGER,"  \
+    "overage_tokens INTEGER DEFAULT 0, overage_cost INTEGER DEFAULT 0,"                            \
+    "overage_billed INTEGER DEFAULT 0, overage_requests INTEGER DEFAULT 0,"                        \
+    "credit_tokens INTEGER DEFAULT 0, credit_cost INTEGER DEFAULT 0"
+
+/* Step N takes a file from version N to N + 1. A released step never changes: add another. */
+static const char *const steps[] = {
+    "CREATE TABLE facts (name TEXT PRIMARY KEY, value) WITHOUT ROWID;"
+    "INSERT INTO facts VALUES ('ledger_id', randomblob(16)), ('rolled_up_through', 0);"
+
+    "CREATE TABLE keys (id INTEGER PRIMARY KEY, tier INTEGER NOT NULL, name BLOB,"
+    "  per_model INTEGER NOT NULL, model BLOB NOT NULL, tag INTEGER NOT NULL,"
+    "  UNIQUE (tier, name, per_model, model));"
+    "CREATE TABLE memories (key INTEGER PRIMARY KEY, plan_id INTEGER, first_use_at INTEGER);"
+    /* By end first, so that the open periods lie together, however many have closed. */
+    "CREATE TABLE totals (ends_at INTEGER, key INTEGER, shape INTEGER, starts_at INTEGER,"
+    "  amount INTEGER, PRIMARY KEY (ends_at, key, shape)) WITHOUT ROWID;"
+
+    "CREATE TABLE items (number INTEGER PRIMARY KEY," ENTRY_DEFINITIONS ","
+    "  corrects INTEGER DEFAULT 0, id BLOB);"
+    "CREATE TABLE blocks (last_item INTEGER PRIMARY KEY, first_item INTEGER,"
+    "  earliest_ms INTEGER, latest_ms INTEGER, sealed_ms INTEGER);"
+    "CREATE TABLE summaries (since INTEGER," ENTRY_DEFINITIONS ","
+    "  PRIMARY KEY (since, flags, token, user, pool, channel, model)) WITHOUT ROWID;"
+
+    "CREATE TABLE last_batches (segment INTEGER PRIMARY KEY, serials BLOB, booked_ms INTEGER);"
+    "CREATE TABLE ids (id BLOB, scope INTEGER, booked_at INTEGER, input_tokens INTEGER,"
+    "  output_tokens INTEGER, cost INTEGER, fingerprint INTEGER,"
+    "  PRIMARY KEY (id, scope)) WITHOUT ROWID;"
+    "CREATE TABLE estimates (item INTEGER PRIMARY KEY, segment INTEGER, serial INTEGER,"
+    "  settled_by INTEGER DEFAULT 0, UNIQUE (segment, serial));"
+    "CREATE TABLE estimate_charges (item INTEGER, position INTEGER, key INTEGER, shape INTEGER,"
+    "  ends_at INTEGER, overage_per_mille INTEGER, amount INTEGER,"
+    "  PRIMARY KEY (item, position)) WITHOUT ROWID;"
+
+    "CREATE TABLE overrides (identity BLOB PRIMARY KEY, json TEXT NOT NULL) WITHOUT ROWID;"
+    "CREATE TABLE audit (number INTEGER PRIMARY KEY AUTOINCREMENT, at_ms INTEGER, key INTEGER,"
+    "  action TEXT, detail TEXT, reason TEXT, caller TEXT, id BLOB UNIQUE);"
+    "CREATE INDEX audit_by_key ON audit (key);",
+};
+
+/* secure_delete keeps a forgotten name out of a page's free space. */
+static const char settings[] = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
+                               "PRAGMA secure_delete = FAST; PRAGMA temp_store = MEMORY;"
+                               "PRAGMA cache_size = -16384; PRAGMA journal_size_limit = 33554432;";
+
+static bool read_version(struct database *database, const char *path, int64_t *version,
+                         GError **error)
+{
+    database_begin_reading(database);
+    *version = database_number(database, "PRAGMA user_version", NULL);
+    bool ours = database_number(database, "PRAGMA application_id", NULL) == APPLICATION_ID;
+    bool empty = database_number(database, "SELECT count(*) FROM sqlite_master", NULL) == 0;
+    if (!database_end(database, error))
+        return false;
+    if (*version < 0 || !(ours || (empty && *version == 0))) {
+        g_set_error(error, LEDGER_ERROR, 0,
+                    "%s is not a Slotgate ledger; move it away, or set another state_dir", path);
+        return false;
+    }
+    if (*version > (int64_t)G_N_ELEMENTS(steps)) {
+        g_set_error(error, LEDGER_ERROR, 0,
+                    "%s has schema version %" G_GINT64_FORMAT ", and this slotgated reads up to "
+                    "%zu; run the later release that wrote it",
+                    path, *version, G_N_ELEMENTS(steps));
+        return false;
+    }
+    return true;
+}
+
+static bool upgrade(struct database *database, size_t version, GError **error)
+{
+    if (version == G_N_ELEMENTS(steps))
+        return true;
+    g_autofree char *marks =
+        g_strdup_printf("PRAGMA application_id = %d; PRAGMA user_version = %zu", APPLICATION_ID,
+                        G_N_ELEMENTS(steps));
+    database_begin_writing(database);
+    for (; version < G_N_ELEMENTS(steps); version++)
+        database_script(database, steps[version]);
+    database_script(database, marks);
+    return database_end(database, error);
+}
+
+static bool configure(struct database *database, GError **error)
+{
+    database_script(database, settings);
+    if (database_failure(database))
+        g_set_error_literal(error, LEDGER_ERROR, 0, database_failure(database));
+    return !database_failure(database);
+}
+
+struct database *schema_open(const char *path, GError **error)
+{
+    /* Counting allocations takes a global lock. This has no effect once SQLite is in use. */
+    sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0);
+    struct database *database = database_open(path, SQLITE_OPEN_READWRITE, error);
+    int64_t version;
+    if (database && read_version(database, path, &version, error) && configure(database, error) &&
+        upgrade(database, (size_t)version, error))
+        return database;
+    database_close(database);
+    return NULL;
+}

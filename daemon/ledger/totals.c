@@ -1,0 +1,208 @@
+/* Keeps the totals and memories tables, and fills a new segment from them. */
+#include "daemon/ledger/totals.h"
+
+#include "daemon/ledger/names.h"
+#include "daemon/segment/harvest.h"
+
+struct totals {
+    struct database *database;
+    struct segment *segment;
+    GHashTable *changes; /* struct change, as a set */
+};
+
+struct change {
+    struct charge charge;
+    bool whole; /* it replaces the total */
+};
+
+#define COUNTER(charge) INTEGER((charge)->ends_at), INTEGER((charge)->key), INTEGER((charge)->shape)
+
+static guint hash_counter(const void *counter)
+{
+    const struct charge *charge = counter;
+    return (guint)charge->key * 2654435761U + charge->shape * 31 + charge->ends_at;
+}
+
+/* In the table's order. */
+static int compare_counters(const struct charge *a, const struct charge *b)
+{
+    if (a->ends_at != b->ends_at)
+        return a->ends_at < b->ends_at ? -1 : 1;
+    if (a->key != b->key)
+        return a->key < b->key ? -1 : 1;
+    return (a->shape > b->shape) - (a->shape < b->shape);
+}
+
+static gboolean equal_counters(const void *a, const void *b)
+{
+    return compare_counters(a, b) == 0;
+}
+
+static int compare_changes(const void *a, const void *b)
+{
+    return compare_counters(*(void *const *)a, *(void *const *)b);
+}
+
+struct totals *totals_new(struct database *database, struct segment *segment)
+{
+    struct totals *totals = g_new(struct totals, 1);
+    *totals = (struct totals){database, segment,
+                              g_hash_table_new_full(hash_counter, equal_counters, g_free, NULL)};
+    return totals;
+}
+
+void totals_free(struct totals *totals)
+{
+    g_hash_table_unref(totals->changes);
+    g_free(totals);
+}
+
+static struct change *change_of(struct totals *totals, const struct charge *counter)
+{
+    struct change *change = g_hash_table_lookup(totals->changes, counter);
+    if (!change) {
+        change = g_new(struct change, 1);
+        *change = (struct change){*counter, false};
+        change->charge.amount = 0;
+        g_hash_table_add(totals->changes, change);
+    }
+    return change;
+}
+
+void totals_add(struct totals *totals, const struct charge *charge)
+{
+    /* A quota's row is kept even at zero, because it records a billing period. */
+    if (!charge->amount && shape_purse(charge->shape) != SPILL_REJECT)
+        return;
+    struct change *change = change_of(totals, charge);
+    change->charge.amount = sum_saturating(change->charge.amount, charge->amount);
+}
+
+void totals_set(struct totals *totals, const struct charge *total)
+{
+    *change_of(totals, total) = (struct change){*total, true};
+}
+
+int64_t totals_get(struct totals *totals, const struct charge *counter)
+{
+    const struct change *change = g_hash_table_lookup(totals->changes, counter);
+    if (change && change->whole)
+        return change->charge.amount;
+    int64_t stored = database_number(
+        totals->database, "SELECT amount FROM totals WHERE ends_at = ? AND key = ? AND shape = ?",
+        WITH(COUNTER(counter)));
+    return sum_saturating(stored, change ? change->charge.amount : 0);
+}
+
+const struct limit_state *totals_limit_of(const struct key_state *state, uint32_t shape)
+{
+    for (size_t i = 0; i < state->limit_count; i++) {
+        uint32_t own = state->limits[i].limit->shape;
+        if (shape == own || shape == shape_of_spill(own, SPILL_OVERAGE))
+            return &state->limits[i];
+    }
+    return NULL;
+}
+
+/* A counter knows only its end. The key's limit gives the start while the period runs, which is
+ * nearly always when its row is made; otherwise it is one period before the end. */
+static uint32_t start_of(struct totals *totals, const struct charge *counter,
+                         const struct zone *zone)
+{
+    enum period period = shape_period(counter->shape);
+    struct key key;
+    struct key_state state;
+    if (period == PERIOD_LIFETIME || period >= PERIOD_COUNT || !counter->ends_at)
+        return 0;
+    if (names_load(totals->database, counter->key, &key)) {
+        inspect_key(totals->segment, &key, &state);
+        const struct limit_state *limit = totals_limit_of(&state, counter->shape);
+        if (limit && limit->period.ends_at == counter->ends_at)
+            return limit->period.starts_at;
+        if (limit && limit->limit->zone)
+            zone = policy_at(state.policy, limit->limit->zone);
+    }
+    return calendar_span(zone, period, counter->ends_at, counter->ends_at - 1).starts_at;
+}
+
+static void write_change(struct totals *totals, const struct change *change,
+                         const struct zone *zone)
+{
+    const struct charge *charge = &change->charge;
+    /* An integer sum that overflows in SQLite turns to floating point, which min() then drops. */
+    const char *update =
+        change->whole
+            ? "UPDATE totals SET amount = ?4 WHERE ends_at = ?1 AND key = ?2 AND shape = ?3"
+            : "UPDATE totals SET amount = min(amount + ?4, 9223372036854775807)"
+              " WHERE ends_at = ?1 AND key = ?2 AND shape = ?3";
+    if (!database_change(totals->database, update, WITH(COUNTER(charge), INTEGER(charge->amount))))
+        database_change(totals->database, "INSERT INTO totals VALUES (?, ?, ?, ?, ?)",
+                        WITH(COUNTER(charge), INTEGER(start_of(totals, charge, zone)),
+                             INTEGER(charge->amount)));
+}
+
+void totals_write(struct totals *totals, const struct zone *zone)
+{
+    guint count;
+    g_autofree void **changes = g_hash_table_get_keys_as_array(totals->changes, &count);
+    qsort(changes, count, sizeof *changes, compare_changes);
+    for (guint i = 0; i < count && !database_failure(totals->database); i++)
+        write_change(totals, changes[i], zone);
+    g_hash_table_remove_all(totals->changes);
+}
+
+void totals_remember(struct database *database, int64_t key, uint32_t plan_id,
+                     uint32_t first_use_at)
+{
+    database_change(database, "REPLACE INTO memories VALUES (?, ?, ?)",
+                    WITH(INTEGER(key), INTEGER(plan_id), INTEGER(first_use_at)));
+}
+
+static bool restore_counters(struct database *database, struct segment *segment, uint32_t now,
+                             GError **error)
+{
+    sqlite3_stmt *row = database_query(
+        database,
+        "SELECT " KEY_COLUMNS ", shape, ends_at, amount FROM totals JOIN keys ON keys.id = key"
+        " WHERE ends_at > ? AND amount > 0 ORDER BY ends_at",
+        WITH(INTEGER(now)));
+    while (database_next(database, row)) {
+        struct key key;
+        struct quota_amount total = {
+            .key = &key,
+            .shape = (uint32_t)sqlite3_column_int64(row, 5),
+            .ends_at = (uint32_t)sqlite3_column_int64(row, 6),
+            .amount = MIN((uint64_t)sqlite3_column_int64(row, 7), AMOUNT_MAX),
+        };
+        if (names_read(row, &key) && !harvest_restore_counter(segment, &total, error))
+            return false;
+    }
+    return true;
+}
+
+/* The newest keys first, in case the room runs out. */
+static void restore_memories(struct database *database, struct segment *segment)
+{
+    sqlite3_stmt *row =
+        database_query(database,
+                       "SELECT " KEY_COLUMNS ", plan_id, first_use_at FROM memories JOIN keys"
+                       " ON keys.id = key WHERE plan_id OR first_use_at ORDER BY key DESC",
+                       NULL);
+    while (database_next(database, row)) {
+        struct key key;
+        struct key_memory memory = {&key, (uint32_t)sqlite3_column_int64(row, 5),
+                                    (uint32_t)sqlite3_column_int64(row, 6)};
+        if (names_read(row, &key))
+            harvest_restore_memory(segment, &memory);
+    }
+}
+
+bool totals_restore(struct database *database, struct segment *segment, uint32_t now,
+                    GError **error)
+{
+    database_begin_reading(database);
+    bool restored = restore_counters(database, segment, now, error);
+    if (restored)
+        restore_memories(database, segment);
+    return database_end(database, restored ? error : NULL) && restored;
+}

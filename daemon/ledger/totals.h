@@ -1,0 +1,26 @@
+/* What each quota counter of each key came to in each period, and what keys remember. */
+#pragma once
+
+#include "daemon/ledger/entry.h"
+#include "daemon/segment/inspect.h"
+
+struct totals;
+
+struct totals *totals_new(struct database *database, struct segment *segment);
+void totals_free(struct totals *totals);
+
+/* Changes are summed in memory, and each counter is written once, by totals_write. */
+void totals_add(struct totals *totals, const struct charge *charge);
+/* As totals_add, where the amount is the whole total. */
+void totals_set(struct totals *totals, const struct charge *total);
+/* With the changes not yet written. `counter->amount` is not read. */
+int64_t totals_get(struct totals *totals, const struct charge *counter);
+void totals_write(struct totals *totals, const struct zone *zone);
+
+void totals_remember(struct database *database, int64_t key, uint32_t plan_id,
+                     uint32_t first_use_at);
+/* The key's limit that counts in this shape, or NULL. */
+const struct limit_state *totals_limit_of(const struct key_state *state, uint32_t shape);
+
+bool totals_restore(struct database *database, struct segment *segment, uint32_t now,
+                    GError **error);
