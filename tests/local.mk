@@ -14,3 +14,12 @@ EXTRA_DIST += tests/scenario tests/run
 
 tests_unit_unit_SOURCES += tests/unit/address.c
 tests_unit_unit_SOURCES += tests/unit/render.c tests/unit/provider_usage.c tests/unit/forwarded.c
+
+include tests/bench/local.mk
+
+# clang-tidy over the C files that git knows, or over `make tidy TIDY=daemon/http`.
+TIDY = .
+.PHONY: tidy
+tidy: $(BUILT_SOURCES)
+	git -C $(srcdir) ls-files $(TIDY) | grep '\.c$$' | xargs -P"$$(nproc)" -I{} clang-tidy --quiet \
+		$(abs_srcdir)/{} -- $(DEFS) $(AM_CPPFLAGS) $(HIREDIS_CFLAGS) $(AM_CFLAGS) -fno-caret-diagnostics

@@ -14,7 +14,13 @@ from harness.worker import LANGUAGES  # noqa: E402
 def new_daemon():
     """Makes daemons, not yet started, each with a scratch folder of its own."""
     with ExitStack() as daemons:
-        yield lambda: daemons.enter_context(closing(Daemon()))
+
+        def make():
+            daemon = daemons.enter_context(closing(Daemon()))
+            daemons.callback(lambda: print(*daemon.logs()))  # shown when the test has failed
+            return daemon
+
+        yield make
 
 
 @pytest.fixture

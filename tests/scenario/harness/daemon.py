@@ -124,6 +124,9 @@ class Daemon:
         """What every run of the daemon has written so far."""
         return (self.folder / "daemon.log").read_text(errors="replace")
 
+    def logs(self):
+        return [path.read_text(errors="replace") for path in self.folder.glob("*.log")]
+
     # --- Other processes ---
 
     def spawn(self, arguments, log="workers", **options):
@@ -202,6 +205,4 @@ class Daemon:
         return [f"{child.args[0]} died of signal {-child.returncode}" for child in crashed]
 
     def _sanitizer_reports(self):
-        logs = [path.read_text(errors="replace") for path in self.folder.glob("*.log")]
-        print(*logs, sep="\n")  # pytest shows this when the test has failed
-        return [text for text in logs + self._reports if SANITIZER_REPORT.search(text)]
+        return [text for text in self.logs() + self._reports if SANITIZER_REPORT.search(text)]
