@@ -86,6 +86,9 @@ bool override_add_grant(struct override *record, const struct policy_grant *gran
 bool override_is_set(const struct override *record);
 /* An empty record says nothing, and has no row. */
 bool override_is_empty(const struct override *record);
+/* The Unix time at which its block, cooldown, shadow mode or a grant first ends, or UINT64_MAX. */
+uint64_t override_expiry_ms(const struct override *record);
+void override_expire(struct override *record, uint64_t now_ms);
 /* The key of an OVERRIDE_KEY record. */
 void override_key(const struct override *record, struct key *key);
 
@@ -120,6 +123,9 @@ bool override_parse_network(const char *text, size_t size, unsigned ipv6_prefix,
 /* NULL if there is none. Records that the collection gives out are valid until it next changes. */
 const struct override *overrides_find_key(const struct overrides *overrides, enum tier tier,
                                           const struct key_name *name);
+/* The tokens that the admin gave this label: the first if `after` is NULL, else the next. */
+const struct override *overrides_find_label(const struct overrides *overrides, const char *label,
+                                            const struct override *after);
 size_t overrides_count(const struct overrides *overrides, enum override_kind kind);
 /* The records of one kind, ordered by tier and name. NULL after the last. `record` may be a copy,
  * even of one since removed, so a long listing can go on after a pause. */

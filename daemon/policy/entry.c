@@ -1,0 +1,157 @@
+/* Merges a key's settings in the file with the admin's, which win field by field. */
+#include "daemon/policy/entry.h"
+
+#include <string.h>
+
+/* As many small entries as the least spare room holds. */
+enum { SPARE_ENTRIES_MIN = 768 };
+
+/* Behind the entry that workers know, what lets an amendment find the file's side at once. */
+struct traced_entry {
+    struct policy_entry entry;
+    uint32_t file_number; /* counts the tier's keys in the config from 1; or 0 */
+};
+
+static size_t index_offset(enum tier tier)
+{
+    return offsetof(struct policy, tiers) + tier * sizeof(struct policy_tier) +
+           offsetof(struct policy_tier, entries);
+}
+
+static const struct traced_entry *find_entry(const struct policy *policy, enum tier tier,
+                                             const char *name, size_t size)
+{
+    policy_ref found = policy_find(policy, &policy->tiers[tier].entries, name, size);
+    return found ? policy_at(policy, found) : NULL;
+}
+
+static struct policy_key write_owner(struct writer *writer, enum tier tier, const char *from_file,
+                                     GBytes *from_admin)
+{
+    if (!from_admin && !from_file)
+        return (struct policy_key){0};
+    size_t size = from_admin ? 0 : strlen(from_file);
+    const char *text = from_admin ? g_bytes_get_data(from_admin, &size) : from_file;
+    struct key key;
+    key_from_text(&key, &writer->policy->secret, tier, size ? text : "", size);
+    return (struct policy_key){key.tag, writer_text(writer, key.name.bytes, key.name.size)};
+}
+
+static struct policy_list write_grants(struct writer *writer, const GArray *grants)
+{
+    if (!grants || !grants->len)
+        return (struct policy_list){0};
+    size_t size = grants->len * sizeof(struct policy_grant);
+    return (struct policy_list){writer_append(writer, grants->data, size, RECORD_ALIGNMENT),
+                                grants->len};
+}
+
+static void choose_profile(struct writer *writer, const struct config *config,
+                           const struct config_key *file, const struct override *admin,
+                           struct policy_entry *entry)
+{
+    entry->profile = profile_of_override(writer, config, admin);
+    entry->source = SOURCE_ADMIN;
+    if (entry->profile)
+        return;
+    entry->profile = profile_of_file(writer, &file->profile);
+    entry->source = entry->profile ? SOURCE_FILE : SOURCE_DEFAULT;
+}
+
+static void write_entry(struct writer *writer, const struct config *config, enum tier tier,
+                        struct policy_text name, uint32_t file_number, const struct override *admin)
+{
+    static const struct config_key not_in_file;
+    const struct config_key *file =
+        file_number ? &config->tiers[tier].keys[file_number - 1] : &not_in_file;
+    bool listed = file_number || override_is_set(admin);
+    bool low = admin->priority ? admin->priority == OVERRIDE_PRIORITY_LOW : file->low_priority;
+
+    struct traced_entry traced;
+    memset(&traced, 0, sizeof traced);
+    traced.file_number = file_number;
+    struct policy_entry *entry = &traced.entry;
+    entry->name = name;
+    entry->label = writer_string(writer, admin->label ? admin->label : file->name);
+    choose_profile(writer, config, file, admin, entry);
+    entry->flags = (listed ? ENTRY_LISTED : 0) | (low ? ENTRY_LOW_PRIORITY : 0);
+    entry->anchor = admin->anchor ? admin->anchor : file->anchor;
+    entry->blocked_until = admin->blocked_until;
+    entry->cooldown_until_ms = admin->cooldown_until_ms;
+    entry->user = write_owner(writer, TIER_USER, file->user, admin->user);
+    entry->pool = write_owner(writer, TIER_POOL, file->pool, admin->pool);
+    entry->grants = write_grants(writer, admin->grants);
+    writer_put(writer, index_offset(tier), &traced, sizeof traced);
+}
+
+/* A tier can grow by half, and a small one beside a large one by an eighth of the whole, so that
+ * full compiles stay rare in proportion to their cost. */
+static void make_indexes(struct writer *writer, const struct config *config,
+                         const struct overrides *overrides)
+{
+    size_t counts[TIER_COUNT] = {0}, total = overrides_count(overrides, OVERRIDE_KEY);
+    for (const struct override *record = overrides_first(overrides, OVERRIDE_KEY); record;
+         record = overrides_next(overrides, record))
+        counts[record->tier]++;
+    for (enum tier tier = 0; tier < TIER_COUNT; tier++) {
+        counts[tier] += config->tiers[tier].key_count;
+        total += config->tiers[tier].key_count;
+    }
+    for (enum tier tier = 0; tier < TIER_COUNT; tier++) {
+        size_t spare = MAX(MAX(counts[tier] / 2, total / 8), SPARE_ENTRIES_MIN);
+        writer_make_index(writer, index_offset(tier),
+                          tier == TIER_GLOBAL ? 1 : counts[tier] + spare);
+    }
+}
+
+static void write_file_keys(struct writer *writer, const struct config *config, enum tier tier,
+                            const struct overrides *overrides)
+{
+    static const struct override unchanged;
+    for (size_t at = 0; at < config->tiers[tier].key_count; at++) {
+        const struct config_key *key = &config->tiers[tier].keys[at];
+        struct key_name name = {.size = key->stored.size};
+        memcpy(name.bytes, key->stored.bytes, name.size);
+        const struct override *admin = overrides_find_key(overrides, tier, &name);
+        write_entry(writer, config, tier, writer_name(writer, name.bytes, name.size), at + 1,
+                    admin ? admin : &unchanged);
+    }
+}
+
+static void write_admin_key(struct writer *writer, const struct config *config,
+                            const struct override *record)
+{
+    struct policy_text name = writer_name(writer, record->name.bytes, record->name.size);
+    write_entry(writer, config, record->tier, name, 0, record);
+}
+
+void entries_write(struct writer *writer, const struct config *config,
+                   const struct overrides *overrides)
+{
+    make_indexes(writer, config, overrides);
+    for (enum tier tier = 0; tier < TIER_COUNT; tier++)
+        write_file_keys(writer, config, tier, overrides);
+    for (const struct override *record = overrides_first(overrides, OVERRIDE_KEY); record;
+         record = overrides_next(overrides, record))
+        if (!find_entry(writer->policy, record->tier, record->name.bytes, record->name.size))
+            write_admin_key(writer, config, record);
+}
+
+/* An index cannot lose a word while it is read, so a key with nothing left to say of it keeps a
+ * blank entry until the next compile. */
+void entry_amend(struct writer *writer, const struct config *config, const struct override *record)
+{
+    const struct traced_entry *old =
+        find_entry(writer->policy, record->tier, record->name.bytes, record->name.size);
+    if (!old) {
+        if (!override_is_empty(record))
+            write_admin_key(writer, config, record);
+        return;
+    }
+    const struct policy_text texts[] = {old->entry.label, old->entry.user.name,
+                                        old->entry.pool.name};
+    for (size_t at = 0; at < G_N_ELEMENTS(texts); at++)
+        writer_offer(writer, texts[at].bytes, texts[at].size);
+    profile_offer(writer, old->entry.profile);
+    write_entry(writer, config, record->tier, old->entry.name, old->file_number, record);
+}

@@ -1,0 +1,10 @@
+/* Writes what the file and the admin, merged, say of keys. Records have passed their check. */
+#pragma once
+
+#include "daemon/policy/profile.h"
+
+/* Writes each tier's index, with an entry for each key in the file or in the overrides. */
+void entries_write(struct writer *writer, const struct config *config,
+                   const struct overrides *overrides);
+/* Replaces the entry of the record's key. */
+void entry_amend(struct writer *writer, const struct config *config, const struct override *record);

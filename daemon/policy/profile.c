@@ -1,0 +1,168 @@
+/* Turns lists of limits into profiles. */
+#include "daemon/policy/profile.h"
+
+#include <string.h>
+
+#include "daemon/policy/shape.h"
+#include "proto/hash.h"
+
+static uint32_t hash_of_name(const char *name)
+{
+    uint32_t hash = (uint32_t)XXH3_64bits(name, strlen(name));
+    return hash ? hash : 1;
+}
+
+static size_t profile_size(size_t count)
+{
+    return sizeof(struct policy_profile) + count * sizeof(struct policy_limit);
+}
+
+/* Field by field into zeroes, so that equal limits are equal bytes. */
+static void fill_limit(struct writer *writer, const struct config_limit *given,
+                       struct policy_limit *limit)
+{
+    limit->kind = given->kind;
+    limit->unit = given->unit;
+    limit->flags = given->flags;
+    limit->spill = given->spill;
+    limit->rate = given->rate;
+    limit->capacity = given->capacity;
+    limit->amount = given->amount;
+    limit->length_ns = given->length_ns;
+    limit->model = writer_string(writer, given->model[0] ? given->model : NULL);
+    g_strlcpy(limit->name, given->name, sizeof limit->name);
+    limit->overage_ceiling = given->overage_ceiling;
+    limit->overage_per_mille = given->overage_per_mille;
+    limit->reserve_per_million = given->reserve_per_million;
+    if (given->kind == KIND_QUOTA) {
+        limit->zone = writer_zone(writer, given->zone);
+        limit->anchor = given->anchor;
+        limit->calendar = hash_of_name(given->zone->name);
+    }
+}
+
+static policy_ref write_profile(struct writer *writer, struct config_limits limits,
+                                const char *plan)
+{
+    size_t size = profile_size(limits.count);
+    struct policy_profile *profile = g_aligned_alloc0(1, size, LINE_ALIGNMENT);
+    profile->count = limits.count;
+    profile->plan_id = plan ? hash_of_name(plan) : 0;
+    profile->plan = writer_string(writer, plan);
+
+    uint32_t shapes[PROFILE_LIMITS_MAX];
+    shapes_assign(limits.items, limits.count, shapes);
+    for (size_t at = 0; at < limits.count; at++) {
+        profile->limits[at].shape = shapes[at];
+        fill_limit(writer, &limits.items[at], &profile->limits[at]);
+    }
+    policy_ref ref = writer_share(writer, profile, size, LINE_ALIGNMENT);
+    g_aligned_free(profile);
+    return ref;
+}
+
+static policy_ref find_plan(const struct policy *policy, const struct policy_index *index,
+                            const void *name, size_t size)
+{
+    policy_ref found = policy_find(policy, index, name, size);
+    return found ? ((const struct policy_plan *)policy_at(policy, found))->profile : 0;
+}
+
+static policy_ref plan_named(const struct policy *policy, const char *name)
+{
+    return find_plan(policy, &policy->plans, name, strlen(name));
+}
+
+/* Keys remember a plan by its id across reloads, so a clash cannot be settled by moving one. */
+static bool check_id_is_free(const struct policy *policy, const char *name, GError **error)
+{
+    uint32_t id = hash_of_name(name);
+    policy_ref other = find_plan(policy, &policy->plans_by_id, &id, sizeof id);
+    if (!other)
+        return true;
+    const struct policy_profile *profile = policy_at(policy, other);
+    g_set_error(error, POLICY_ERROR, 0,
+                "the names of the plans \"%.*s\" and \"%s\" happen to have the same hash; rename "
+                "the newer one",
+                (int)profile->plan.size, (const char *)policy_at(policy, profile->plan.bytes),
+                name);
+    return false;
+}
+
+bool profile_write_plans(struct writer *writer, const struct config *config, GError **error)
+{
+    writer_make_index(writer, offsetof(struct policy, plans), config->plan_count);
+    writer_make_index(writer, offsetof(struct policy, plans_by_id), config->plan_count);
+    for (size_t at = 0; at < config->plan_count; at++) {
+        const struct config_plan *plan = &config->plans[at];
+        if (!check_id_is_free(writer->policy, plan->name, error))
+            return false;
+        struct policy_plan record = {.profile = write_profile(writer, plan->limits, plan->name)};
+        record.name = writer_string(writer, plan->name);
+        writer_put(writer, offsetof(struct policy, plans), &record, sizeof record);
+        uint32_t id = hash_of_name(plan->name);
+        record.name = writer_name(writer, (const char *)&id, sizeof id);
+        writer_put(writer, offsetof(struct policy, plans_by_id), &record, sizeof record);
+    }
+    return true;
+}
+
+policy_ref profile_of_file(struct writer *writer, const struct config_profile *profile)
+{
+    if (profile->plan)
+        return plan_named(writer->policy, profile->plan->name);
+    return profile->has_limits ? write_profile(writer, profile->limits, NULL) : 0;
+}
+
+policy_ref profile_of_override(struct writer *writer, const struct config *config,
+                               const struct override *record)
+{
+    if (record->plan)
+        return plan_named(writer->policy, record->plan);
+    struct config_limit limits[PROFILE_LIMITS_MAX];
+    if (!record->limits || !profile_parse_limits(config, record->limits, limits, NULL))
+        return 0;
+    return write_profile(writer, (struct config_limits){limits, json_array_size(record->limits)},
+                         NULL);
+}
+
+void profile_offer(struct writer *writer, policy_ref ref)
+{
+    if (!ref)
+        return;
+    const struct policy_profile *profile = policy_at(writer->policy, ref);
+    writer_offer(writer, ref, profile_size(profile->count));
+    for (uint32_t at = 0; at < profile->count; at++)
+        writer_offer(writer, profile->limits[at].model.bytes, profile->limits[at].model.size);
+}
+
+static bool parse_limit(const struct config *config, json_t *object, struct config_limit *limit,
+                        GError **error)
+{
+    g_autofree struct config_pair *pairs = g_new(struct config_pair, json_object_size(object));
+    size_t count = 0;
+    for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at)) {
+        pairs[count] = (struct config_pair){json_object_iter_key(at),
+                                            json_string_value(json_object_iter_value(at))};
+        if (!pairs[count++].value) {
+            g_set_error(error, POLICY_ERROR, 0, "a limit's settings must all be text");
+            return false;
+        }
+    }
+    return config_limit_parse(pairs, count, config->zone, limit, error);
+}
+
+bool profile_parse_limits(const struct config *config, json_t *list,
+                          struct config_limit limits[PROFILE_LIMITS_MAX], GError **error)
+{
+    size_t count = json_array_size(list);
+    if (!json_is_array(list) || count > PROFILE_LIMITS_MAX) {
+        g_set_error(error, POLICY_ERROR, 0, "the limits must be a list of at most %d",
+                    PROFILE_LIMITS_MAX);
+        return false;
+    }
+    for (size_t at = 0; at < count; at++)
+        if (!parse_limit(config, json_array_get(list, at), &limits[at], error))
+            return false;
+    return config_limits_check(limits, count, error);
+}

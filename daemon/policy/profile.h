@@ -1,0 +1,19 @@
+/* Writes lists of limits into a policy: a plan's, or one that the file or the admin gives. */
+#pragma once
+
+#include "daemon/config/config.h"
+#include "daemon/policy/compile.h"
+#include "daemon/policy/writer.h"
+
+/* Writes every plan, and both indexes of them. */
+bool profile_write_plans(struct writer *writer, const struct config *config, GError **error);
+/* Each gives 0 if there is neither a plan nor limits. The record has passed its check. */
+policy_ref profile_of_file(struct writer *writer, const struct config_profile *profile);
+policy_ref profile_of_override(struct writer *writer, const struct config *config,
+                               const struct override *record);
+/* Lets the writer use a profile that is in the policy, if `ref` is not 0, again. */
+void profile_offer(struct writer *writer, policy_ref ref);
+
+/* Parses a record's `limits`, of which there are json_array_size. */
+bool profile_parse_limits(const struct config *config, json_t *list,
+                          struct config_limit limits[PROFILE_LIMITS_MAX], GError **error);
