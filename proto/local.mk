@@ -24,3 +24,4 @@ proto_libproto_la_SOURCES += proto/key.c proto/key.h
 proto_libproto_la_SOURCES += proto/amount.c proto/amount_format.c proto/amount.h proto/amount_units.h
 proto_libproto_la_SOURCES += proto/calendar.c proto/calendar.h
 proto_libproto_la_SOURCES += proto/price.c proto/price.h
+proto_libproto_la_SOURCES += proto/suggest.c proto/suggest.h
