@@ -12,6 +12,6 @@ struct simulate_options {
     bool decisions;  /* one JSON decision a row, in place of the summary */
 };
 
-/* Prints to stdout. A bad trace fails before anything is printed. */
+/* Prints to stdout. The whole trace is read, and its faults found, before any of it is replayed. */
 bool simulate_run(const struct config *config, const struct simulate_options *options,
                   GError **error);

@@ -1,0 +1,184 @@
+/* Plays the parts of the workers, the keeper and the ledger's writer, all on one thread. */
+#include "daemon/simulate/replay.h"
+
+#include "daemon/ledger/books.h"
+#include "daemon/ledger/report.h"
+#include "daemon/ledger/schema.h"
+#include "daemon/simulate/agenda.h"
+
+enum {
+    SPARE_TTL_MS = 60000,
+    /* What the keeper does unseen between two requests, a refusal as `full` makes it do here. */
+    TENDS_WHEN_FULL = 4,
+};
+
+struct replay {
+    const struct trace *trace;
+    const struct zone *zone;
+    struct segment *segment;
+    struct database *database;
+    struct books *books;
+    struct agenda ends; /* of struct open_call */
+    uint64_t now_ns, made_room_ns;
+    size_t unbooked, batch;
+};
+
+struct open_call {
+    slotgate_lease lease;
+    const struct trace_row *row;
+};
+
+static bool open_segment(struct replay *replay, const struct config *config,
+                         const struct policy *policy, GError **error)
+{
+    struct segment_needs needs = segment_needs_of(policy, config->capacity, config->lease_capacity);
+    replay->segment = segment_open(&(struct segment_settings){.group = (gid_t)-1}, error);
+    if (!replay->segment)
+        return false;
+    segment_set_time(replay->segment, replay->now_ns);
+    return segment_publish(replay->segment, policy, &needs, error) &&
+           segment_start(replay->segment, error);
+}
+
+struct replay *replay_new(const struct config *config, const struct policy *policy,
+                          const struct trace *trace, GError **error)
+{
+    struct replay *replay = g_new(struct replay, 1);
+    *replay = (struct replay){.trace = trace,
+                              .zone = config->zone->table,
+                              .now_ns = g_array_index(trace->rows, struct trace_row, 0).unix_ns,
+                              .batch = config->lease_capacity / 2};
+    if (open_segment(replay, config, policy, error))
+        replay->database = schema_open(":memory:", error);
+    if (!replay->database) {
+        replay_free(replay);
+        return NULL;
+    }
+    replay->books = books_new(replay->database, replay->segment);
+    return replay;
+}
+
+void replay_free(struct replay *replay)
+{
+    for (struct appointment end; agenda_take(&replay->ends, UINT64_MAX, &end);)
+        g_free(end.subject);
+    agenda_clear(&replay->ends);
+    g_clear_pointer(&replay->books, books_free);
+    database_close(replay->database);
+    g_clear_pointer(&replay->segment, segment_close);
+    g_free(replay);
+}
+
+static void move_clock(struct replay *replay, uint64_t unix_ns)
+{
+    replay->now_ns = unix_ns;
+    segment_set_time(replay->segment, unix_ns);
+}
+
+static bool book(struct replay *replay, GError **error)
+{
+    books_begin(replay->books, (int64_t)(replay->now_ns / NS_PER_MS), replay->zone);
+    books_take_leases(replay->books, SIZE_MAX);
+    books_take_counts(replay->books);
+    replay->unbooked = 0;
+    bool booked = books_commit(replay->books, error);
+    segment_tend(replay->segment);
+    return booked;
+}
+
+static bool fail_at(const struct replay *replay, const struct trace_row *row, GError **error)
+{
+    g_set_error(error, SIMULATE_ERROR, 0, "%s:%u: %s", replay->trace->path, row->line,
+                slotgate_last_error());
+    return false;
+}
+
+static bool settle(struct replay *replay, struct open_call *call, GError **error)
+{
+    slotgate_usage usage = {.input_tokens = call->row->input_tokens,
+                            .output_tokens = call->row->output_tokens};
+    if (slotgate_settle(segment_gate(replay->segment), &call->lease, &usage, 0) != 0)
+        return fail_at(replay, call->row, error);
+    return ++replay->unbooked < replay->batch || book(replay, error);
+}
+
+static bool settle_until(struct replay *replay, uint64_t unix_ns, GError **error)
+{
+    for (struct appointment end; agenda_take(&replay->ends, unix_ns, &end);) {
+        g_autofree struct open_call *call = end.subject;
+        move_clock(replay, end.at_ns);
+        if (!settle(replay, call, error))
+            return false;
+    }
+    return true;
+}
+
+static int acquire(struct replay *replay, struct open_call *call, slotgate_decision *decision)
+{
+    const struct trace_row *row = call->row;
+    slotgate_request request = {
+        .ip = trace_text(replay->trace, row, COLUMN_IP),
+        .token = trace_text(replay->trace, row, COLUMN_TOKEN),
+        .user = trace_text(replay->trace, row, COLUMN_USER),
+        .channel = trace_text(replay->trace, row, COLUMN_CHANNEL),
+        .model = trace_text(replay->trace, row, COLUMN_MODEL),
+        .requests = row->requests,
+        .input_tokens = row->input_tokens,
+        .output_tokens = row->output_tokens,
+        .has_estimate = row->has_tokens,
+        .ttl_ms = (uint32_t)(row->duration_ns / NS_PER_MS + SPARE_TTL_MS),
+    };
+    return slotgate_acquire(segment_gate(replay->segment), &request, decision, &call->lease);
+}
+
+/* At most once in a virtual second, or a table that is truly full would be swept for every row. */
+static bool may_make_room(const struct replay *replay)
+{
+    return !replay->made_room_ns || replay->now_ns - replay->made_room_ns >= NS_PER_SECOND;
+}
+
+bool replay_row(struct replay *replay, const struct trace_row *row, slotgate_decision *decision,
+                GError **error)
+{
+    if (!settle_until(replay, row->unix_ns, error))
+        return false;
+    move_clock(replay, row->unix_ns);
+    struct open_call call = {.row = row};
+    int result = acquire(replay, &call, decision);
+    if (result == SLOTGATE_FULL && may_make_room(replay)) {
+        replay->made_room_ns = replay->now_ns;
+        for (int i = 0; i < TENDS_WHEN_FULL && result == SLOTGATE_FULL; i++) {
+            if (!book(replay, error))
+                return false;
+            result = acquire(replay, &call, decision);
+        }
+    }
+    if (result != SLOTGATE_OK)
+        return result > 0 || fail_at(replay, row, error);
+    if (!row->duration_ns)
+        return settle(replay, &call, error);
+    agenda_add(&replay->ends, (struct appointment){.at_ns = row->unix_ns + row->duration_ns,
+                                                   .subject = g_memdup2(&call, sizeof call)});
+    return true;
+}
+
+bool replay_finish(struct replay *replay, GArray *models, struct segment_statistics *statistics,
+                   GError **error)
+{
+    if (!settle_until(replay, UINT64_MAX, error) || !book(replay, error))
+        return false;
+    inspect_statistics(replay->segment, statistics);
+
+    struct outcome outcome = {0};
+    database_begin_reading(replay->database);
+    struct report *report = report_make(replay->database, &(struct report_query){.by = TIER_MODEL},
+                                        replay->zone, &outcome);
+    if (report)
+        report_page(replay->database, report, 0, SIZE_MAX, models);
+    report_free(report);
+    if (!database_end(replay->database, error))
+        return false;
+    if (outcome.result)
+        g_set_error_literal(error, SIMULATE_ERROR, 0, outcome.message);
+    return !outcome.result;
+}
