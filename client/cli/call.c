@@ -1,0 +1,120 @@
+/* The commands that are one call to the daemon. */
+#include "client/cli/call.h"
+
+#include "client/cli/answer.h"
+#include "client/cli/csv.h"
+#include "client/cli/show.h"
+#include "client/cli/text.h"
+
+static int fetch(const struct invocation *invocation, const char *call, json_t **answer)
+{
+    return answer_fetch(invocation->socket_path, 0, call, invocation->arguments, invocation->count,
+                        answer);
+}
+
+static enum exit_status print(const struct invocation *invocation, const json_t *answer,
+                              void (*show)(const json_t *))
+{
+    if (!answer)
+        return text_complain("%s", slotgate_last_error());
+    if (invocation->json) {
+        answer_print(answer, false);
+        putchar('\n');
+    } else {
+        show(answer);
+    }
+    return EXIT_DONE;
+}
+
+enum exit_status call_and_show(struct invocation *invocation)
+{
+    json_auto_t *answer = NULL;
+    fetch(invocation, invocation->command->name, &answer);
+    return print(invocation, answer, invocation->command->show);
+}
+
+enum exit_status call_price(struct invocation *invocation)
+{
+    if (!invocation_find(invocation, "model"))
+        return text_complain("price needs a model: slotgate price MODEL --input-tokens N");
+    return call_and_show(invocation);
+}
+
+/* An admin may name a token. For anyone else, and on standard input, it is the token's text. */
+enum exit_status call_consume(struct invocation *invocation)
+{
+    if (!invocation_find(invocation, "input_tokens") &&
+        !invocation_find(invocation, "output_tokens") &&
+        !invocation_find(invocation, "cost_nanodollars"))
+        return text_complain("consume needs --input-tokens, --output-tokens or --cost");
+    slotgate_argument *token = invocation_find(invocation, "token");
+    slotgate_argument *literal = invocation_find(invocation, "literal");
+    if (literal)
+        *literal = invocation->arguments[--invocation->count];
+    if (literal || !token)
+        return call_and_show(invocation);
+
+    json_auto_t *answer = NULL;
+    token->name = "token_name";
+    if (fetch(invocation, "consume", &answer) != SLOTGATE_ERROR_DENIED)
+        return print(invocation, answer, show_consumed);
+    token->name = "token";
+    return call_and_show(invocation);
+}
+
+enum exit_status call_block(struct invocation *invocation)
+{
+    const slotgate_argument *duration = invocation_find(invocation, "duration_ms");
+    if (duration && !strcmp(duration->value.data, "0"))
+        return text_complain("--for must be above zero; leave it out to block until unblocked");
+    return call_and_show(invocation);
+}
+
+enum exit_status call_cooldown(struct invocation *invocation)
+{
+    if (!invocation_find(invocation, "duration_ms"))
+        return text_complain("cooldown needs --for, such as --for 30s; --for 0 ends it");
+    return call_and_show(invocation);
+}
+
+enum exit_status call_mode(struct invocation *invocation)
+{
+    const slotgate_argument *mode = invocation_find(invocation, "mode");
+    if (mode && !strcmp(mode->value.data, "shadow") && !invocation_find(invocation, "duration_ms"))
+        return text_complain("shadow mode needs an end, such as --for 15m");
+    if (invocation->count)
+        return call_and_show(invocation);
+    json_auto_t *status = NULL;
+    fetch(invocation, "status", &status);
+    json_auto_t *answer = json_pack("{sOsO}", "mode", json_object_get(status, "mode"),
+                                    "shadow_until", json_object_get(status, "shadow_until"));
+    return print(invocation, answer, show_mode);
+}
+
+static enum exit_status call_for_rows(struct invocation *invocation, const char *list,
+                                      const ProtobufCMessageDescriptor *row)
+{
+    if (!invocation->csv)
+        return call_and_show(invocation);
+    json_auto_t *answer = NULL;
+    if (fetch(invocation, invocation->command->name, &answer))
+        return text_complain("%s", slotgate_last_error());
+    csv_print_header(row);
+    csv_print_rows(row, json_object_get(answer, list));
+    return EXIT_DONE;
+}
+
+/* `report user` reads as `report --by user`. */
+enum exit_status call_report(struct invocation *invocation)
+{
+    slotgate_argument *tier = invocation_find(invocation, "tier");
+    if (tier && !invocation_find(invocation, "key") && !invocation_find(invocation, "by") &&
+        strcmp(tier->value.data, slotgate_tier_name(SLOTGATE_TIER_GLOBAL)))
+        tier->name = "by";
+    return call_for_rows(invocation, "rows", &slotgate__report_row__descriptor);
+}
+
+enum exit_status call_audit(struct invocation *invocation)
+{
+    return call_for_rows(invocation, "changes", &slotgate__audit_row__descriptor);
+}

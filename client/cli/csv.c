@@ -1,0 +1,64 @@
+/* Prints rows as CSV, with a column for each field of their message in the protocol. */
+#include "client/cli/csv.h"
+
+#include <csv.h>
+#include <string.h>
+#include <time.h>
+
+#include "client/cli/answer.h"
+
+/* A spreadsheet runs a cell that begins like a formula, unless an apostrophe comes first. */
+static void print_text(const json_t *string)
+{
+    const char *text = json_string_value(string);
+    size_t size = json_string_length(string);
+    if (size == 0)
+        return;
+    if (!*text || !strchr("=+-@\t\r\n", *text)) {
+        csv_fwrite(stdout, text, size);
+        return;
+    }
+    json_auto_t *guarded = json_pack("s+%", "'", text, size);
+    csv_fwrite(stdout, json_string_value(guarded), json_string_length(guarded));
+}
+
+/* The only real numbers in these rows are times. */
+static void print_time(const json_t *moment)
+{
+    char text[32];
+    struct tm parts;
+    time_t seconds = (time_t)json_number_value(moment);
+    if (gmtime_r(&seconds, &parts) && strftime(text, sizeof text, "%FT%TZ", &parts))
+        fputs(text, stdout);
+}
+
+static void print_cell(const ProtobufCFieldDescriptor *field, const json_t *value)
+{
+    if (json_is_null(value))
+        return;
+    if (field->type == PROTOBUF_C_TYPE_DOUBLE)
+        print_time(value);
+    else if (!json_is_string(value))
+        answer_print(value, true);
+    else if (field->descriptor == &slotgate__amount__descriptor)
+        fputs(json_string_value(value), stdout);
+    else
+        print_text(value);
+}
+
+void csv_print_header(const ProtobufCMessageDescriptor *row)
+{
+    for (unsigned i = 0; i < row->n_fields; i++)
+        printf("%s%c", row->fields[i].name, i + 1 < row->n_fields ? ',' : '\n');
+}
+
+void csv_print_rows(const ProtobufCMessageDescriptor *row, const json_t *rows)
+{
+    for (size_t index = 0; index < json_array_size(rows); index++) {
+        const json_t *values = json_array_get(rows, index);
+        for (unsigned i = 0; i < row->n_fields; i++) {
+            print_cell(&row->fields[i], json_object_get(values, row->fields[i].name));
+            putchar(i + 1 < row->n_fields ? ',' : '\n');
+        }
+    }
+}

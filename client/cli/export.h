@@ -1,0 +1,6 @@
+/* `slotgate export`. */
+#pragma once
+
+#include "client/cli/command.h"
+
+enum exit_status export_run(struct invocation *invocation);

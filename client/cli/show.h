@@ -1,0 +1,14 @@
+/* Each answer of the daemon, as people read it. */
+#pragma once
+
+#include <jansson.h>
+
+void show_status(const json_t *answer);
+void show_mode(const json_t *answer);
+void show_usage(const json_t *answer);
+void show_price(const json_t *answer);
+void show_consumed(const json_t *answer);
+void show_changed(const json_t *answer);
+void show_overrides(const json_t *answer);
+void show_report(const json_t *answer);
+void show_audit(const json_t *answer);

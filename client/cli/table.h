@@ -1,0 +1,25 @@
+/* Prints JSON objects as aligned tables, for people. */
+#pragma once
+
+#include <jansson.h>
+#include <stdbool.h>
+
+/* Returns a new string for the row's field, or NULL for a blank. */
+typedef json_t *cell_format(const json_t *row, const char *field);
+
+enum column_flag {
+    COLUMN_RIGHT = 1,   /* aligned as a number */
+    COLUMN_OPTIONAL = 2 /* left out, like a blank one, if it holds nothing but zeros */
+};
+
+/* A list of them ends with an empty one. */
+struct column {
+    const char *heading, *field;
+    cell_format *format;
+    unsigned flags;
+};
+
+/* A line for each row, under the headings. */
+void table_print(const struct column *columns, const json_t *rows);
+/* A line for each column of one row, beside its heading. */
+void table_print_record(const struct column *columns, const json_t *row);

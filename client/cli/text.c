@@ -1,0 +1,80 @@
+/* Keeps users' bytes harmless on their way to JSON and to the terminal. */
+#include "client/cli/text.h"
+
+#include <stdarg.h>
+#include <stdlib.h>
+#include <wchar.h>
+#include <wctype.h>
+
+enum { UNICODE_MAX = 0x10ffff, MESSAGE_MAX = 4096 };
+
+/* The size of the character that begins `text`, or 0 if that is not UTF-8. */
+static size_t decode(const char *text, size_t size, wchar_t *character)
+{
+    mbstate_t state = {0};
+    size_t taken = mbrtowc(character, text, size, &state);
+    if (taken > size || *character > UNICODE_MAX)
+        return 0;
+    return taken ? taken : 1;
+}
+
+json_t *text_to_json(slotgate_text text)
+{
+    json_t *string = text.data ? json_stringn(text.data, text.size) : json_null();
+    char *escaped = string ? NULL : malloc(4 * text.size + 1), *cursor = escaped;
+    for (size_t at = 0; escaped && at < text.size;) {
+        wchar_t character;
+        size_t size = decode(text.data + at, text.size - at, &character);
+        if (size)
+            cursor = mempcpy(cursor, text.data + at, size);
+        else
+            cursor += sprintf(cursor, "\\x%02x", (unsigned char)text.data[at]);
+        at += size ? size : 1;
+    }
+    if (escaped)
+        string = json_stringn(escaped, (size_t)(cursor - escaped));
+    free(escaped);
+    return string;
+}
+
+/* Unicode's direction controls count as printable, but they reorder the rest of the line. */
+static bool is_harmless(wchar_t character)
+{
+    return iswprint((wint_t)character) && !(character >= 0x202a && character <= 0x202e) &&
+           !(character >= 0x2066 && character <= 0x2069);
+}
+
+static size_t print_bytes(FILE *stream, const char *text, size_t size)
+{
+    size_t width = 0;
+    for (size_t at = 0; at < size;) {
+        wchar_t character;
+        size_t taken = decode(text + at, size - at, &character);
+        bool harmless = taken && is_harmless(character);
+        if (stream && harmless)
+            fwrite(text + at, 1, taken, stream);
+        else if (stream)
+            fprintf(stream, "\\x%02x", (unsigned char)text[at]);
+        width += harmless ? (size_t)wcwidth(character) : 4;
+        at += harmless ? taken : 1;
+    }
+    return width;
+}
+
+size_t text_print(FILE *stream, const json_t *string)
+{
+    return print_bytes(stream, json_string_value(string), json_string_length(string));
+}
+
+enum exit_status text_complain(const char *format, ...)
+{
+    char message[MESSAGE_MAX];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    fputs("slotgate: ", stderr);
+    print_bytes(stderr, message, strlen(message));
+    fputc('\n', stderr);
+    return EXIT_ERROR;
+}

@@ -1,0 +1,12 @@
+/* Keeps users' bytes harmless on their way to JSON and to the terminal. */
+#pragma once
+
+#include "client/cli/command.h"
+
+/* A JSON string, or null if left out. A byte that is not UTF-8 becomes the four characters \xNN. */
+json_t *text_to_json(slotgate_text text);
+/* Prints a string, with \xNN for what a terminal would act on. Returns its width in columns. With
+ * `stream` NULL it only measures. */
+size_t text_print(FILE *stream, const json_t *string);
+/* Prints "slotgate: " and the message on stderr, and returns EXIT_ERROR. Never pass a token. */
+__attribute__((format(printf, 1, 2))) enum exit_status text_complain(const char *format, ...);
