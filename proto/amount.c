@@ -7,6 +7,8 @@
 
 enum { DIGITS_MAX = 20, EXPONENT_MAX = 40, DOLLAR_DECIMALS = 9, PRICE_DECIMALS = 18 };
 
+#define PRICE_MAX UINT64_C(18000000000000000000)
+
 /* digits × 10^exponent */
 struct decimal {
     uint128 digits;
@@ -343,7 +345,7 @@ const char *amount_parse_price(const char *text, uint64_t *attodollars)
     if (!plain_zero &&
         !(dollars && take(&text, "/ per") && take_token_count(&text, &power) && at_end(text)))
         return expected;
-    enum fit fit = to_integer(number, PRICE_DECIMALS - power, UINT64_MAX, attodollars);
+    enum fit fit = to_integer(number, PRICE_DECIMALS - power, PRICE_MAX, attodollars);
     if (fit == FITS)
         return NULL;
     return fit == TOO_FINE ? "is finer than $1e-18 a token" : "is over $18 a token";

@@ -23,3 +23,7 @@ TIDY = .
 tidy: $(BUILT_SOURCES)
 	git -C $(srcdir) ls-files $(TIDY) | grep '\.c$$' | xargs -P"$$(nproc)" -I{} clang-tidy --quiet \
 		$(abs_srcdir)/{} -- $(DEFS) $(AM_CPPFLAGS) $(HIREDIS_CFLAGS) $(AM_CFLAGS) -fno-caret-diagnostics
+
+EXTRA_PROGRAMS += tests/scenario/config_probe
+tests_scenario_config_probe_SOURCES = tests/scenario/config_probe.c
+tests_scenario_config_probe_LDADD = daemon/libdaemon.la

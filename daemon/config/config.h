@@ -97,7 +97,7 @@ struct config {
     uint64_t ledger_detail_ns; /* how long line items are kept; at least the 7 days of an id */
     uint64_t default_input_tokens, default_output_tokens;
 
-    const struct config_plan *plans;
+    const struct config_plan *plans; /* in the order of their names */
     size_t plan_count;
     struct config_tier tiers[TIER_COUNT];
     struct config_networks allowed, denied;

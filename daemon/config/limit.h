@@ -34,6 +34,10 @@ struct config_pair {
 /* `zone` is the daemon's. The error names the setting, but no file or line. */
 bool config_limit_parse(const struct config_pair *pairs, size_t count,
                         const struct named_zone *zone, struct config_limit *limit, GError **error);
+/* As config_limit_parse. On failure `*culprit` is the pair at fault, or `count` for them all. */
+bool config_limit_parse_blaming(const struct config_pair *pairs, size_t count,
+                                const struct named_zone *zone, struct config_limit *limit,
+                                size_t *culprit, GError **error);
 /* The rules for a list: its length, no name or limit twice, one credit quota a unit. */
 bool config_limits_check(const struct config_limit *limits, size_t count, GError **error);
 /* As it would stand between braces in the file: `rate = "10/s"; burst = "100";`. For g_free. */

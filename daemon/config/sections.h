@@ -1,0 +1,15 @@
+/* The parts of the file that have a source file of their own, for config.c's table. */
+#pragma once
+
+#include "daemon/config/reader.h"
+
+/* The field is the struct config. A tier is known by its setting's name. */
+reader_function section_plans, section_tier, section_prices, section_downgrade;
+/* The field is a struct config_profile. */
+reader_function section_profile_plan, section_profile_limits;
+/* The field is a struct config_tier. */
+reader_function section_keys;
+/* The field is a struct config_http. */
+reader_function section_http;
+
+void section_http_default(struct config_http *http);
