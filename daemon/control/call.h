@@ -1,0 +1,34 @@
+/* One call in progress, as its handler sees it. */
+#pragma once
+
+#include "daemon/control/control.h"
+#include "daemon/control/errors.h"
+#include "daemon/control/lane.h"
+
+/* What handlers work on. */
+struct services {
+    struct rules *rules;
+    struct segment *segment;
+    struct ledger *ledger;
+    struct lane *loop, *lookups;
+    double started_at;
+};
+
+struct call {
+    const struct services *services;
+    const Slotgate__Request *request;
+    struct caller caller;
+    Slotgate__Response response;
+    GPtrArray *pieces; /* the response's memory, or NULL */
+};
+
+/* Fills the call's response, or fails. */
+typedef bool call_handler(struct call *call, GError **error);
+
+/* As in the protocol: "topup". */
+const char *call_name(const struct call *call);
+
+/* For a handler that answers later. Takes `error`, which is NULL for success. Any thread. */
+void call_finish(struct call *call, GError *error);
+/* The same, sooner, when on the loop. */
+void call_finish_on_loop(struct call *call, GError *error);

@@ -1,0 +1,222 @@
+/* Stores admin changes and puts them in force. */
+#include "daemon/control/change.h"
+
+#include "daemon/control/accounts.h"
+#include "daemon/control/books.h"
+#include "daemon/control/reply.h"
+#include "daemon/log.h"
+#include "daemon/policy/compile.h"
+
+enum { EXPIRIES_AT_ONCE = 1000 };
+
+static bool find_record(struct change *change, enum change_scope scope,
+                        const Slotgate__Subject *given, GError **error)
+{
+    struct call *call = change->call;
+    struct subject *subject = &change->subject;
+    const struct overrides *overrides = rules_overrides(call->services->rules);
+    struct network network;
+    if (scope == CHANGE_MODE) {
+        change->record = overrides_edit_mode(overrides);
+    } else if (scope == CHANGE_KEY_OR_NETWORK && given &&
+               g_ascii_strcasecmp(given->tier, tier_names[TIER_IP]) == 0) {
+        if (subject_find_network(call, given, subject, &network, error))
+            change->record = overrides_edit_network(overrides, network);
+    } else if (scope == CHANGE_KEY_OR_TIER ? subject_find(call, given, subject, error)
+                                           : subject_find_key(call, given, subject, error)) {
+        change->record = subject->has_key ? overrides_edit_key(overrides, &subject->key)
+                                          : overrides_edit_tier(overrides, subject->key.tier);
+    }
+    if (change->record)
+        change->previous = override_copy(change->record);
+    return change->record;
+}
+
+/* People paste a leaked key into the reason for blocking it. */
+static char *hide_token(const char *reason, const Slotgate__Subject *given,
+                        const struct subject *subject)
+{
+    GString *text = g_string_new(reason);
+    if (subject->has_key && subject->key.tier == TIER_TOKEN && given->key.len) {
+        struct key_name name;
+        char shown[KEY_SHOWN_MAX];
+        g_autofree char *secret = g_strndup(text_of(given->key), given->key.len);
+        key_name_of_text(&name, TIER_TOKEN, text_of(given->key), given->key.len);
+        key_show(TIER_TOKEN, &name, shown);
+        if (*secret && memcmp(name.bytes, subject->key.name.bytes, KEY_DIGEST_SIZE) == 0)
+            g_string_replace(text, secret, shown, 0);
+    }
+    char *valid = g_utf8_make_valid(text->str, -1);
+    g_string_free(text, TRUE);
+    return valid;
+}
+
+static bool check_note(const Slotgate__Note *note, GError **error)
+{
+    if (strlen(note->reason) > CHANGE_REASON_MAX || !g_utf8_validate(note->reason, -1, NULL))
+        return CALL_FAIL(error, INVALID, "the reason must be UTF-8, of at most %d bytes",
+                         CHANGE_REASON_MAX);
+    if (note->id.len > CHANGE_ID_MAX)
+        return CALL_FAIL(error, INVALID, "the id has %zu bytes; the most is %d", note->id.len,
+                         CHANGE_ID_MAX);
+    return true;
+}
+
+struct change *change_begin(struct call *call, enum change_scope scope,
+                            const Slotgate__Subject *given, const Slotgate__Note *note,
+                            GError **error)
+{
+    static const Slotgate__Note no_note = SLOTGATE__NOTE__INIT;
+    if (!note)
+        note = &no_note;
+    g_autoptr(Change) change = g_new0(struct change, 1);
+    change->call = call;
+    change->action = call_name(call);
+    change->detail = g_string_new("");
+    if (!check_note(note, error) ||
+        (scope != CHANGE_NO_RECORD && !find_record(change, scope, given, error)))
+        return NULL;
+    change->reason = hide_token(note->reason, given, &change->subject);
+    if (note->id.len)
+        change->id = (slotgate_text){text_of(note->id), note->id.len};
+    return g_steal_pointer(&change);
+}
+
+void change_describe(struct change *change, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    if (change->detail->len)
+        g_string_append(change->detail, ", ");
+    g_string_append_vprintf(change->detail, format, arguments);
+    va_end(arguments);
+}
+
+void change_free(struct change *change)
+{
+    g_clear_pointer(&change->record, override_free);
+    g_clear_pointer(&change->previous, override_free);
+    g_string_free(change->detail, TRUE);
+    g_free(change->reason);
+    g_free(change);
+}
+
+/* Its strings are added to `strings`. */
+static struct ledger_override row_of(const struct override *record, GPtrArray *strings)
+{
+    char *identity = override_identity(record);
+    char *json = override_is_empty(record) ? NULL : override_to_json(record);
+    g_ptr_array_add(strings, identity);
+    g_ptr_array_add(strings, json);
+    return (struct ledger_override){identity, strlen(identity), json};
+}
+
+static void note_repeated(const struct ledger_answer *answer, void *repeated)
+{
+    *(bool *)repeated = answer->repeated;
+}
+
+bool change_store(const struct change *change, bool *repeated, GError **error)
+{
+    const struct caller *caller = &change->call->caller;
+    g_autoptr(GPtrArray) strings = g_ptr_array_new_with_free_func(g_free);
+    g_autofree char *name = caller->name ? g_strdup(caller->name) : accounts_user_name(caller->uid);
+    struct ledger_override row = {0};
+    if (change->record)
+        row = row_of(change->record, strings);
+    struct ledger_change stored = {
+        .overrides = &row,
+        .override_count = change->record ? 1 : 0,
+        .key = change->subject.has_key ? &change->subject.key : NULL,
+        .action = change->action,
+        .detail = change->detail->str,
+        .reason = change->reason,
+        .caller = name,
+        .id = change->id,
+    };
+    return books_ask(change->call->services, change->forgets ? BOOKS_FORGET : BOOKS_STORE_CHANGE,
+                     &stored, note_repeated, repeated, error);
+}
+
+/* Takes back a change that is stored, but for which the segment has no room. Left there, it would
+ * keep the next daemon from starting. */
+static void undo(const struct change *change, GError **error)
+{
+    g_autoptr(GError) undo_error = NULL;
+    struct change reverse = *change;
+    bool repeated;
+    reverse.action = "undo";
+    reverse.record = change->previous;
+    reverse.reason = (*error)->message;
+    if (change_store(&reverse, &repeated, &undo_error))
+        g_prefix_error(error, "nothing has changed: ");
+    else
+        g_prefix_error(error, "the change is stored for the next start (%s), but not in force: ",
+                       undo_error->message);
+}
+
+/* A spent id and a forgotten key cannot be taken back, so those changes only go forward. */
+static bool apply(const struct change *change, bool repeated, GError **error)
+{
+    struct rules *rules = change->call->services->rules;
+    if (!change->id.data && !change->forgets) {
+        if (rules_put(rules, change->record, change->previous, error))
+            return true;
+        undo(change, error);
+        return false;
+    }
+    g_autoptr(GError) cause = NULL;
+    if (!repeated)
+        rules_put_for_good(rules, change->record);
+    return rules_catch_up(rules, &cause) ||
+           CALL_FAIL(error, PENDING, "the change is stored, and will be in force once it can: %s",
+                     cause->message);
+}
+
+void change_answer(const struct change *change, bool repeated)
+{
+    struct call *call = change->call;
+    const struct key *key = &change->subject.key;
+    Slotgate__Changed *changed = REPLY_ANSWER(call, CHANGED, changed, changed);
+    if (change->record && change->record->kind != OVERRIDE_MODE)
+        changed->tier = reply_string(call, tier_names[key->tier]);
+    if (change->subject.has_key) {
+        changed->key = reply_key(call, key->tier, &key->name);
+        changed->name =
+            reply_label(call, rules_policy(call->services->rules), key->tier, &key->name);
+    }
+    changed->detail = reply_string(call, change->detail->str);
+    changed->repeated = repeated;
+    changed->new_token = change->subject.new_token;
+}
+
+bool change_commit(struct change *change, GError **error)
+{
+    bool repeated = false;
+    if (!policy_check_override(rules_config(change->call->services->rules), change->record, error))
+        return call_blame_input(error);
+    if (!change_store(change, &repeated, error) || !apply(change, repeated, error))
+        return false;
+    change_answer(change, repeated);
+    return true;
+}
+
+/* The ledger comes last here: what has ended must end, and a row left behind ends again at the
+ * next start. */
+void change_expire(const struct services *services)
+{
+    g_autoptr(GPtrArray) strings = g_ptr_array_new_with_free_func(g_free);
+    g_autofree struct ledger_override *rows = g_new(struct ledger_override, EXPIRIES_AT_ONCE);
+    g_autoptr(GError) error = NULL;
+    struct ledger_change stored = {.overrides = rows};
+    while (stored.override_count < EXPIRIES_AT_ONCE) {
+        g_autoptr(Override) record = rules_expire_one(services->rules);
+        if (!record)
+            break;
+        rows[stored.override_count++] = row_of(record, strings);
+    }
+    if (!rules_catch_up(services->rules, &error) ||
+        (stored.override_count &&
+         !books_ask(services, BOOKS_STORE_CHANGE, &stored, NULL, NULL, &error)))
+        log_line("cannot bring the overrides up to date: %s", error->message);
+}

@@ -1,0 +1,46 @@
+/* The course of every admin change: edit a copy of one record, store it with its audit entry, put
+ * it in force, answer. For the thread of changes alone. */
+#pragma once
+
+#include "daemon/control/subject.h"
+
+enum { CHANGE_REASON_MAX = 1024, CHANGE_ID_MAX = 256 };
+
+static const char *const priority_names[] = {
+    [OVERRIDE_PRIORITY_NORMAL] = "normal", [OVERRIDE_PRIORITY_LOW] = "low"};
+
+typedef struct change {
+    struct call *call;
+    const char *action;
+    struct subject subject;
+    struct override *record, *previous; /* the handler edits the first */
+    GString *detail;                    /* for the audit trail; never the key's name */
+    char *reason;
+    slotgate_text id;
+    bool forgets; /* the key goes from the segment and the books too */
+} Change;
+
+enum change_scope {
+    CHANGE_KEY,
+    CHANGE_KEY_OR_TIER,    /* with no key, the tier's default */
+    CHANGE_KEY_OR_NETWORK, /* an IP is always a network */
+    CHANGE_MODE,
+    CHANGE_NO_RECORD
+};
+
+/* The call's name is the action. `given` is not read for the last two scopes. */
+struct change *change_begin(struct call *call, enum change_scope scope,
+                            const Slotgate__Subject *given, const Slotgate__Note *note,
+                            GError **error);
+/* Adds a clause to the detail. */
+G_GNUC_PRINTF(2, 3) void change_describe(struct change *change, const char *format, ...);
+/* Validates, stores and applies the record, and fills in the call's answer. */
+bool change_commit(struct change *change, GError **error);
+/* Two of those steps, for a change that has no record. */
+bool change_store(const struct change *change, bool *repeated, GError **error);
+void change_answer(const struct change *change, bool repeated);
+void change_free(struct change *change);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Change, change_free)
+
+/* Drops the blocks, cooldowns and grants that have ended. */
+void change_expire(const struct services *services);

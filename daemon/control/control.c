@@ -1,0 +1,235 @@
+/* The table of calls, and a call's way from the loop to its handler and back. */
+#include "daemon/control/control.h"
+
+#include <stdatomic.h>
+
+#include "daemon/control/change.h"
+#include "daemon/control/handlers.h"
+
+enum { CALLS_WAITING_MAX = 1024 }; /* for one thread */
+#define EXPIRY_INTERVAL_SECONDS 0.25
+
+enum right { MEMBER, ADMIN };
+enum place { ON_LOOP, ON_CHANGES, ON_LOOKUPS, ON_REPORTS, PLACE_COUNT };
+
+struct route {
+    enum right right;
+    enum place place;
+    call_handler *handle;
+    void (*begin)(struct call *); /* in place of `handle`, where the answer comes later */
+};
+
+static const struct route routes[] = {
+    [SLOTGATE__REQUEST__CALL_CONSUME] = {MEMBER, ON_LOOP, NULL, handle_consume},
+    [SLOTGATE__REQUEST__CALL_STATUS] = {MEMBER, ON_LOOP, handle_status, NULL},
+    [SLOTGATE__REQUEST__CALL_PRICE] = {MEMBER, ON_LOOP, handle_price, NULL},
+    [SLOTGATE__REQUEST__CALL_USAGE] = {MEMBER, ON_LOOKUPS, handle_usage, NULL},
+    [SLOTGATE__REQUEST__CALL_OVERRIDES] = {ADMIN, ON_LOOKUPS, handle_overrides, NULL},
+    [SLOTGATE__REQUEST__CALL_SET] = {ADMIN, ON_CHANGES, handle_set, NULL},
+    [SLOTGATE__REQUEST__CALL_UNSET] = {ADMIN, ON_CHANGES, handle_unset, NULL},
+    [SLOTGATE__REQUEST__CALL_BLOCK] = {ADMIN, ON_CHANGES, handle_block, NULL},
+    [SLOTGATE__REQUEST__CALL_UNBLOCK] = {ADMIN, ON_CHANGES, handle_unblock, NULL},
+    [SLOTGATE__REQUEST__CALL_COOLDOWN] = {ADMIN, ON_CHANGES, handle_cooldown, NULL},
+    [SLOTGATE__REQUEST__CALL_FORGET] = {ADMIN, ON_CHANGES, handle_forget, NULL},
+    [SLOTGATE__REQUEST__CALL_MODE] = {ADMIN, ON_CHANGES, handle_mode, NULL},
+    [SLOTGATE__REQUEST__CALL_RELOAD] = {ADMIN, ON_CHANGES, handle_reload, NULL},
+    [SLOTGATE__REQUEST__CALL_RESET] = {ADMIN, ON_CHANGES, handle_reset, NULL},
+    [SLOTGATE__REQUEST__CALL_TOPUP] = {ADMIN, ON_CHANGES, handle_topup, NULL},
+    [SLOTGATE__REQUEST__CALL_CREDIT] = {ADMIN, ON_CHANGES, handle_credit, NULL},
+    [SLOTGATE__REQUEST__CALL_REPORT] = {ADMIN, ON_REPORTS, handle_report, NULL},
+    [SLOTGATE__REQUEST__CALL_EXPORT] = {ADMIN, ON_REPORTS, handle_export, NULL},
+    [SLOTGATE__REQUEST__CALL_AUDIT] = {ADMIN, ON_REPORTS, handle_audit, NULL},
+};
+
+struct control {
+    struct services services;
+    struct ev_loop *loop;
+    struct lane *lanes[PLACE_COUNT];
+    size_t unanswered; /* calls, and a round of expiry */
+    atomic_bool stopping;
+    bool expiring;
+    ev_timer expiry;
+    void (*reloaded)(bool applied, void *context);
+    void *context;
+};
+
+/* A call, and what its handler has no need to see. */
+struct ticket {
+    struct call call; /* first, so that one is the other */
+    struct control *control;
+    const struct route *route;
+    GError *error;
+    control_answered *answered;
+    void *context;
+};
+
+const char *call_name(const struct call *call)
+{
+    const ProtobufCMessageDescriptor *calls = &slotgate__request__descriptor;
+    return protobuf_c_message_descriptor_get_field(calls, call->request->call_case)->name;
+}
+
+static void answer_with_error(const struct ticket *ticket)
+{
+    Slotgate__Error error = SLOTGATE__ERROR__INIT;
+    Slotgate__Response response = SLOTGATE__RESPONSE__INIT;
+    g_autofree char *message = g_utf8_make_valid(ticket->error->message, -1);
+    if (ticket->error->domain == CALL_ERROR)
+        error.code = ticket->error->code;
+    error.message = message;
+    response.answer_case = SLOTGATE__RESPONSE__ANSWER_ERROR;
+    response.error = &error;
+    ticket->answered(&response, ticket->context);
+}
+
+static void answer(void *context)
+{
+    struct ticket *ticket = context;
+    struct control *control = ticket->control;
+    if (ticket->route && ticket->route->handle == handle_reload) {
+        struct ledger_settings settings = rules_ledger_settings(control->services.rules);
+        ledger_configure(control->services.ledger, &settings);
+        control->reloaded(!ticket->error, control->context);
+    }
+    if (ticket->error)
+        answer_with_error(ticket);
+    else
+        ticket->answered(&ticket->call.response, ticket->context);
+    control->unanswered--;
+    g_clear_error(&ticket->error);
+    g_clear_pointer(&ticket->call.pieces, g_ptr_array_unref);
+    g_free(ticket);
+}
+
+void call_finish(struct call *call, GError *error)
+{
+    ((struct ticket *)call)->error = error;
+    lane_post(call->services->loop, answer, call);
+}
+
+void call_finish_on_loop(struct call *call, GError *error)
+{
+    ((struct ticket *)call)->error = error;
+    answer(call);
+}
+
+static bool check_running(const struct control *control, GError **error)
+{
+    return !control->stopping ||
+           CALL_FAIL(error, FAILED, "the daemon is stopping, so nothing was done");
+}
+
+static void run_on_thread(void *context)
+{
+    struct ticket *ticket = context;
+    GError *error = NULL;
+    if (check_running(ticket->control, &error))
+        ticket->route->handle(&ticket->call, &error);
+    call_finish(&ticket->call, error);
+}
+
+static bool find_route(struct ticket *ticket, GError **error)
+{
+    size_t number = ticket->call.request->call_case;
+    if (number == 0 || number >= G_N_ELEMENTS(routes))
+        return CALL_FAIL(error, INVALID, "the request holds no call that slotgated %s knows",
+                         PACKAGE_VERSION);
+    const struct route *route = &routes[number];
+    if (route->right == ADMIN && !ticket->call.caller.admin)
+        return CALL_FAIL(error, DENIED,
+                         "%s is for root, the daemon's user and members of admin_group",
+                         call_name(&ticket->call));
+    if (route->place != ON_LOOP &&
+        lane_length(ticket->control->lanes[route->place]) >= CALLS_WAITING_MAX)
+        return CALL_FAIL(error, FULL, "%d calls are waiting already; try again shortly",
+                         CALLS_WAITING_MAX);
+    ticket->route = route;
+    return true;
+}
+
+void control_call(struct control *control, const Slotgate__Request *request,
+                  const struct caller *caller, control_answered *answered, void *context)
+{
+    struct ticket *ticket = g_new(struct ticket, 1);
+    *ticket = (struct ticket){
+        .call = {&control->services, request, *caller, SLOTGATE__RESPONSE__INIT, NULL},
+        .control = control,
+        .answered = answered,
+        .context = context,
+    };
+    control->unanswered++;
+    if (!check_running(control, &ticket->error) || !find_route(ticket, &ticket->error)) {
+        answer(ticket);
+    } else if (ticket->route->begin) {
+        ticket->route->begin(&ticket->call);
+    } else if (ticket->route->place == ON_LOOP) {
+        ticket->route->handle(&ticket->call, &ticket->error);
+        answer(ticket);
+    } else {
+        lane_post(control->lanes[ticket->route->place], run_on_thread, ticket);
+    }
+}
+
+static void end_expiry(void *context)
+{
+    struct control *control = context;
+    control->expiring = false;
+    control->unanswered--;
+}
+
+static void run_expiry(void *context)
+{
+    struct control *control = context;
+    change_expire(&control->services);
+    lane_post(control->services.loop, end_expiry, control);
+}
+
+/* Polled, because the ends are on the wall clock, which may step. */
+static void on_expiry_timer(struct ev_loop *loop G_GNUC_UNUSED, ev_timer *timer,
+                            int events G_GNUC_UNUSED)
+{
+    struct control *control = timer->data;
+    if (control->expiring || !rules_expiry_is_due(control->services.rules))
+        return;
+    control->expiring = true;
+    control->unanswered++;
+    lane_post(control->lanes[ON_CHANGES], run_expiry, control);
+}
+
+struct control *control_open(struct ev_loop *loop, struct rules *rules, struct segment *segment,
+                             struct ledger *ledger, void (*reloaded)(bool applied, void *context),
+                             void *context)
+{
+    struct control *control = g_new0(struct control, 1);
+    control->loop = loop;
+    control->reloaded = reloaded;
+    control->context = context;
+    control->lanes[ON_LOOP] = lane_open_loop(loop);
+    control->lanes[ON_CHANGES] = lane_open_thread("changes");
+    control->lanes[ON_LOOKUPS] = lane_open_thread("lookups");
+    control->lanes[ON_REPORTS] = lane_open_thread("reports");
+    control->services = (struct services){
+        rules, segment, ledger, control->lanes[ON_LOOP], control->lanes[ON_LOOKUPS], ev_time()};
+    ev_timer_init(&control->expiry, on_expiry_timer, 0, EXPIRY_INTERVAL_SECONDS);
+    control->expiry.data = control;
+    ev_timer_start(loop, &control->expiry);
+    return control;
+}
+
+void control_drain(struct control *control)
+{
+    control->stopping = true;
+    ev_timer_stop(control->loop, &control->expiry);
+    while (control->unanswered)
+        ev_run(control->loop, EVRUN_ONCE);
+}
+
+void control_close(struct control *control)
+{
+    if (!control)
+        return;
+    /* The loop's lane goes last: the threads post to it. */
+    for (int place = PLACE_COUNT - 1; place >= 0; place--)
+        lane_close(control->lanes[place]);
+    g_free(control);
+}

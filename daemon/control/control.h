@@ -1,0 +1,34 @@
+/* Carries out the protocol's calls, whichever way they arrive. Use it from the loop.
+ *
+ * Only work of a fixed, small size runs on the loop. The rest runs on three threads: one for
+ * changes, which so come one at a time and in order, one for look-ups and one for reports. */
+#pragma once
+
+#include <ev.h>
+
+#include "daemon/control/rules.h"
+#include "proto/slotgate.pb-c.h"
+
+struct control;
+
+struct caller {
+    uid_t uid;
+    const char *name; /* for the audit trail; NULL for that of the user */
+    bool admin;
+};
+
+/* The response lasts until this returns. */
+typedef void control_answered(const Slotgate__Response *response, void *context);
+
+/* `reloaded` is called on the loop after each reload, with whether the file was taken. */
+struct control *control_open(struct ev_loop *loop, struct rules *rules, struct segment *segment,
+                             struct ledger *ledger, void (*reloaded)(bool applied, void *context),
+                             void *context);
+/* Calls `answered` once, on the loop, now or later. The request and the caller's name must last
+ * until then. */
+void control_call(struct control *control, const Slotgate__Request *request,
+                  const struct caller *caller, control_answered *answered, void *context);
+/* Refuses new calls, and runs the loop until those begun are answered. */
+void control_drain(struct control *control);
+/* After control_drain. NULL is passed over. */
+void control_close(struct control *control);

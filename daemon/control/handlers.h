@@ -1,0 +1,16 @@
+/* A handler for each call. control.c lists them, with where they run and who may call them. */
+#pragma once
+
+#include "daemon/control/call.h"
+
+/* It ends the call itself, later. */
+void handle_consume(struct call *call);
+
+call_handler handle_status, handle_price;
+call_handler handle_usage;
+call_handler handle_set, handle_unset;
+call_handler handle_block, handle_unblock, handle_cooldown, handle_mode, handle_forget;
+call_handler handle_reset, handle_topup, handle_credit;
+call_handler handle_overrides;
+call_handler handle_report, handle_export, handle_audit;
+call_handler handle_reload;

@@ -1,0 +1,132 @@
+/* block, unblock, cooldown, mode, forget and reload: the changes that an operator makes at once. */
+#include "daemon/control/change.h"
+#include "daemon/control/handlers.h"
+#include "daemon/log.h"
+#include "proto/amount.h"
+
+#define DURATION_MAX_MS (UINT64_C(3660) * 86400 * 1000)
+
+/* Gives the Unix time at which the duration ends, and describes it. */
+static bool read_duration(struct change *change, uint64_t duration_ms, uint64_t *until_ms,
+                          GError **error)
+{
+    char text[AMOUNT_TEXT_MAX];
+    if (duration_ms > DURATION_MAX_MS)
+        return CALL_FAIL(error, INVALID, "the duration must be at most ten years");
+    *until_ms = (uint64_t)g_get_real_time() / 1000 + duration_ms;
+    change_describe(change, "for %s", amount_format_duration(duration_ms * NS_PER_MS, text));
+    return true;
+}
+
+static uint32_t whole_seconds(uint64_t unix_ms)
+{
+    return (uint32_t)MIN((unix_ms + 999) / 1000, FOREVER);
+}
+
+bool handle_block(struct call *call, GError **error)
+{
+    const Slotgate__Block *block = call->request->block;
+    g_autoptr(Change) change =
+        change_begin(call, CHANGE_KEY_OR_NETWORK, block->subject, block->note, error);
+    uint64_t until_ms = FOREVER * UINT64_C(1000);
+    if (!change ||
+        (block->duration_ms && !read_duration(change, block->duration_ms, &until_ms, error)))
+        return false;
+    override_block(change->record, whole_seconds(until_ms),
+                   *change->reason ? change->reason : NULL);
+    return change_commit(change, error);
+}
+
+bool handle_unblock(struct call *call, GError **error)
+{
+    const Slotgate__Unblock *unblock = call->request->unblock;
+    g_autoptr(Change) change =
+        change_begin(call, CHANGE_KEY_OR_NETWORK, unblock->subject, unblock->note, error);
+    if (!change)
+        return false;
+    if (!change->record->blocked_until && !change->id.data)
+        return CALL_FAIL(error, NOT_FOUND, "there is no such block; `overrides` lists them%s",
+                         change->subject.key.tier == TIER_IP
+                             ? ", and the config's ip.deny is changed in the file"
+                             : "");
+    override_block(change->record, 0, NULL);
+    return change_commit(change, error);
+}
+
+bool handle_cooldown(struct call *call, GError **error)
+{
+    const Slotgate__Cooldown *cooldown = call->request->cooldown;
+    g_autoptr(Change) change =
+        change_begin(call, CHANGE_KEY, cooldown->subject, cooldown->note, error);
+    if (!change)
+        return false;
+    if (change->subject.key.tier != TIER_CHANNEL)
+        return CALL_FAIL(error, INVALID, "only a channel cools down; block other keys for a time");
+    change->record->cooldown_until_ms = 0;
+    if (cooldown->duration_ms == 0)
+        change_describe(change, "ended");
+    else if (!read_duration(change, cooldown->duration_ms, &change->record->cooldown_until_ms,
+                            error))
+        return false;
+    return change_commit(change, error);
+}
+
+bool handle_mode(struct call *call, GError **error)
+{
+    const Slotgate__Mode *mode = call->request->mode;
+    bool shadow = g_ascii_strcasecmp(mode->mode, "shadow") == 0;
+    if (!shadow && g_ascii_strcasecmp(mode->mode, "enforce") != 0)
+        return CALL_FAIL(error, INVALID, "the mode must be enforce or shadow");
+    if (shadow && !mode->duration_ms)
+        return CALL_FAIL(error, INVALID,
+                         "shadow mode refuses nothing, so it needs an end, such as --for 15m");
+    if (!shadow && mode->duration_ms)
+        return CALL_FAIL(error, INVALID, "only shadow mode takes a duration");
+    g_autoptr(Change) change = change_begin(call, CHANGE_MODE, NULL, mode->note, error);
+    uint64_t until_ms = 0;
+    if (!change)
+        return false;
+    change_describe(change, shadow ? "shadow" : "enforce");
+    if (shadow && !read_duration(change, mode->duration_ms, &until_ms, error))
+        return false;
+    change->record->shadow_until = whole_seconds(until_ms);
+    if (!change_commit(change, error))
+        return false;
+    log_line("mode: %s", change->detail->str);
+    return true;
+}
+
+bool handle_forget(struct call *call, GError **error)
+{
+    const Slotgate__Forget *forget = call->request->forget;
+    g_autoptr(Change) change = change_begin(call, CHANGE_KEY, forget->subject, forget->note, error);
+    if (!change)
+        return false;
+    if (change->subject.key.tier == TIER_GLOBAL)
+        return CALL_FAIL(error, INVALID, "the global tier has no key to forget; try reset");
+    override_clear(change->record);
+    change->forgets = true;
+    return change_commit(change, error);
+}
+
+/* The file is its own record, so a ledger that cannot be written does not hold a reload back. */
+bool handle_reload(struct call *call, GError **error)
+{
+    g_autoptr(Change) change =
+        change_begin(call, CHANGE_NO_RECORD, NULL, call->request->reload->note, error);
+    if (!change)
+        return false;
+    if (!rules_reload(call->services->rules, error)) {
+        log_line("not reloaded: %s", (*error)->message);
+        return false;
+    }
+    const char *path = rules_config(call->services->rules)->path;
+    g_autoptr(GError) unrecorded = NULL;
+    bool repeated;
+    change_describe(change, "%s", path ? path : "the defaults");
+    log_line("reloaded %s", change->detail->str);
+    if (!change_store(change, &repeated, &unrecorded))
+        log_line("the reload is not in the audit trail: %s", unrecorded->message);
+    change_answer(change, false);
+    return true;
+}

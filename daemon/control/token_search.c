@@ -1,0 +1,176 @@
+/* Finds the token that an admin means: by its name, else a prefix of its SHA-256, else its text.
+ *
+ * Text comes last because anyone can present a token whose text is another's name or prefix. */
+#include <nettle/base16.h>
+
+#include "daemon/control/books.h"
+#include "daemon/control/subject.h"
+#include "daemon/policy/tokens.h"
+#include "daemon/segment/inspect.h"
+
+enum { DIGEST_DIGITS = 2 * KEY_DIGEST_SIZE, SCAN_SLOTS = 4096, API_KEY_SIZE_MIN = 32 };
+#define DIGEST_MARK "sha256:"
+
+/* The tokens whose SHA-256 begins with `digits`. */
+struct search {
+    char digits[DIGEST_DIGITS + 1];
+    bool found, ambiguous;
+    struct key token;
+};
+
+static void write_digits(const struct key_name *name, char digits[DIGEST_DIGITS + 1])
+{
+    base16_encode_update(digits, KEY_DIGEST_SIZE, (const uint8_t *)name->bytes);
+    digits[DIGEST_DIGITS] = '\0';
+}
+
+static bool is_hex(const char *text, size_t size)
+{
+    for (size_t at = 0; at < size; at++)
+        if (!g_ascii_isxdigit(text[at]))
+            return false;
+    return true;
+}
+
+static bool read_digits(const char *text, size_t size, struct search *search)
+{
+    if (size < TOKEN_PREFIX_DIGITS_MIN || size > DIGEST_DIGITS || !is_hex(text, size))
+        return false;
+    for (size_t at = 0; at < size; at++)
+        search->digits[at] = g_ascii_tolower(text[at]);
+    return true;
+}
+
+static bool matches(const struct search *search, const struct key *token)
+{
+    char digits[DIGEST_DIGITS + 1];
+    write_digits(&token->name, digits);
+    return search->digits[0] && g_str_has_prefix(digits, search->digits);
+}
+
+static void consider(const struct key *token, void *context)
+{
+    struct search *search = context;
+    if (token->per_model || !matches(search, token))
+        return;
+    if (search->found && memcmp(token->name.bytes, search->token.name.bytes, KEY_DIGEST_SIZE) != 0)
+        search->ambiguous = true;
+    else if (!search->token.tag)
+        search->token = *token;
+    search->found = true;
+}
+
+static void consider_booked(const struct ledger_answer *answer, void *context)
+{
+    struct search *search = context;
+    if (answer->count > 0)
+        consider(answer->token, search);
+    if (answer->count > 1)
+        search->ambiguous = true;
+}
+
+static bool is_settled(const struct search *search)
+{
+    return search->ambiguous || (search->token.tag && strlen(search->digits) == DIGEST_DIGITS);
+}
+
+static bool search_books(struct call *call, struct search *search, GError **error)
+{
+    return is_settled(search) || books_ask(call->services, BOOKS_FIND_TOKEN, search->digits,
+                                           consider_booked, search, error);
+}
+
+static bool search_everywhere(struct call *call, struct search *search, GError **error)
+{
+    if (!search_books(call, search, error))
+        return false;
+    uint64_t cursor = 0;
+    for (bool more = true; more && !is_settled(search);)
+        more = inspect_keys(call->services->segment, TIER_TOKEN, &cursor, SCAN_SLOTS, consider,
+                            search);
+    return !search->ambiguous ||
+           CALL_FAIL(error, INVALID,
+                     "several tokens' SHA-256 begin with those digits; give more of them");
+}
+
+static bool search_rules(struct rules *rules, const char *text, size_t size, struct search *search,
+                         GError **error)
+{
+    struct key token;
+    rules_lock(rules);
+    enum token_match match = token_find(rules_config(rules), rules_overrides(rules),
+                                        rules_secret(rules), text, size, &token, error);
+    rules_unlock(rules);
+    if (match == TOKEN_AMBIGUOUS)
+        return call_blame_input(error);
+    if (match == TOKEN_FOUND) {
+        /* Found by name, it may still lack its tag, which the books or the segment then have. */
+        if (!matches(search, &token))
+            write_digits(&token.name, search->digits);
+        consider(&token, search);
+    }
+    return true;
+}
+
+/* Whether the text could hardly be a slip in a name or a prefix. */
+static bool looks_like_api_key(const char *text, size_t size)
+{
+    return (size > 3 && memcmp(text, "sk-", 3) == 0) ||
+           (size >= API_KEY_SIZE_MIN && !is_hex(text, size));
+}
+
+static bool take_as_text(struct call *call, const char *text, size_t size, struct subject *subject,
+                         GError **error)
+{
+    struct key_state state;
+    struct search search = {0};
+    key_from_text(&subject->key, rules_secret(call->services->rules), TIER_TOKEN, text, size);
+    inspect_key(call->services->segment, &subject->key, &state);
+    if (state.live || state.entry)
+        return true;
+    write_digits(&subject->key.name, search.digits);
+    if (!search_books(call, &search, error))
+        return false;
+    subject->new_token = !search.found;
+    return search.found || looks_like_api_key(text, size) ||
+           CALL_FAIL(error, NOT_FOUND,
+                     "no known token has that name, SHA-256 prefix or text; if it is the text of "
+                     "a new one, add --literal");
+}
+
+static bool take_as_digest(const struct search *search, struct subject *subject, GError **error)
+{
+    if (strlen(search->digits) != DIGEST_DIGITS)
+        return CALL_FAIL(error, NOT_FOUND,
+                         "no known token has that SHA-256 prefix; a new one needs all %d digits",
+                         DIGEST_DIGITS);
+    struct key_name *name = &subject->key.name;
+    name->size = KEY_DIGEST_SIZE;
+    for (size_t at = 0; at < KEY_DIGEST_SIZE; at++)
+        name->bytes[at] = (char)(g_ascii_xdigit_value(search->digits[2 * at]) << 4 |
+                                 g_ascii_xdigit_value(search->digits[2 * at + 1]));
+    return true;
+}
+
+bool subject_find_token(struct call *call, ProtobufCBinaryData given, struct subject *subject,
+                        GError **error)
+{
+    size_t mark_size = strlen(DIGEST_MARK);
+    bool marked = given.len >= mark_size && memcmp(given.data, DIGEST_MARK, mark_size) == 0;
+    const char *text = text_of(given) + (marked ? mark_size : 0);
+    size_t size = given.len - (marked ? mark_size : 0);
+    struct search search = {0};
+    *subject = (struct subject){.key.tier = TIER_TOKEN, .has_key = true};
+    if (!read_digits(text, size, &search) && marked)
+        return CALL_FAIL(error, INVALID, DIGEST_MARK " takes %d to %d hexadecimal digits",
+                         TOKEN_PREFIX_DIGITS_MIN, DIGEST_DIGITS);
+    if (!search_rules(call->services->rules, text, size, &search, error) ||
+        (search.digits[0] && !search_everywhere(call, &search, error)))
+        return false;
+    if (search.found) {
+        subject->key = search.token;
+        return true;
+    }
+    return marked ? take_as_digest(&search, subject, error)
+                  : take_as_text(call, text, size, subject, error);
+}

@@ -1,0 +1,166 @@
+/* usage: where one key, or each named key of a tier, stands against its limits. */
+#include "daemon/control/handlers.h"
+#include "daemon/control/reply.h"
+#include "daemon/control/subject.h"
+#include "daemon/segment/inspect.h"
+#include "proto/address_set.h"
+
+/* A page ends with the step that fills it, or after so many steps that others have waited. */
+enum { PAGE_KEYS = 200, STEP_SLOTS = 128, PAGE_STEPS = 4096 };
+
+static Slotgate__Purse *describe_purse(struct call *call, enum unit unit,
+                                       const struct purse_state *state)
+{
+    Slotgate__Purse *purse = REPLY_NEW(call, purse);
+    purse->unit = reply_string(call, unit_names[unit]);
+    purse->used = reply_amount(call, unit, state->used);
+    purse->held = reply_amount(call, unit, state->held);
+    if (state->limit < AMOUNT_MAX) {
+        purse->limit = reply_amount(call, unit, state->limit);
+        purse->remaining = reply_amount(call, unit, state->remaining);
+    }
+    return purse;
+}
+
+static void describe_quota(struct call *call, const struct limit_state *state,
+                           Slotgate__LimitUsage *usage)
+{
+    const struct policy_limit *limit = state->limit;
+    usage->period = reply_string(call, period_names[shape_period(limit->shape)]);
+    usage->when_spent = reply_string(call, spill_names[limit->spill]);
+    usage->topped_up = reply_amount(call, limit->unit, state->topped_up);
+    usage->resets_at = reply_time(state->period.ends_at);
+    if (limit->spill == SPILL_OVERAGE)
+        usage->overage = describe_purse(call, limit->unit, &state->spill);
+}
+
+static Slotgate__LimitUsage *describe_limit(struct call *call, const struct policy *policy,
+                                            const struct limit_state *state)
+{
+    const struct policy_limit *limit = state->limit;
+    Slotgate__LimitUsage *usage = REPLY_NEW(call, limit_usage);
+    usage->kind = reply_string(call, kind_names[limit->kind]);
+    usage->unit = reply_string(call, unit_names[limit->unit]);
+    usage->limit = reply_amount(call, limit->unit, state->own.limit);
+    usage->used = reply_amount(call, limit->unit, state->own.used);
+    usage->held = reply_amount(call, limit->unit, state->own.held);
+    usage->remaining = reply_amount(call, limit->unit, state->own.remaining);
+    usage->resets_at = state->resets_at;
+    usage->name = reply_string(call, limit->name);
+    usage->length_seconds = (double)limit->length_ns / NS_PER_SECOND;
+    usage->amount = reply_amount(call, limit->unit, limit->amount);
+    usage->model = reply_policy_text(call, policy, limit->model);
+    usage->each_model = (limit->flags & LIMIT_EACH_MODEL) != 0;
+    usage->shadow = (limit->flags & LIMIT_SHADOW) != 0;
+    if (limit->kind == KIND_QUOTA)
+        describe_quota(call, state, usage);
+    return usage;
+}
+
+static void describe_entry(struct call *call, const struct key_state *state,
+                           Slotgate__KeyUsage *usage)
+{
+    const struct policy_entry *entry = state->entry;
+    usage->name = reply_policy_text(call, state->policy, entry->label);
+    usage->user = reply_policy_text(call, state->policy, entry->user.name);
+    usage->pool = reply_policy_text(call, state->policy, entry->pool.name);
+    usage->blocked = entry->blocked_until > ev_time();
+    usage->blocked_until = usage->blocked ? reply_time(entry->blocked_until) : 0;
+}
+
+static bool is_in_blocked_network(const struct policy *policy, const struct key_name *name)
+{
+    struct address address;
+    policy_ref blocked = policy->blocked;
+    memcpy(&address, name->bytes, sizeof address);
+    return (blocked && address_set_contains(policy_at(policy, blocked), address)) ||
+           (policy->denied && address_set_contains(policy_at(policy, policy->denied), address));
+}
+
+static void describe_credit(struct call *call, const struct key_state *state,
+                            Slotgate__KeyUsage *usage)
+{
+    usage->credit = reply_list(call, UNIT_COUNT);
+    for (int unit = 0; unit < UNIT_COUNT; unit++) {
+        const struct purse_state *credit = &state->credit[unit];
+        if (credit->limit || credit->used)
+            usage->credit[usage->n_credit++] = describe_purse(call, unit, credit);
+    }
+}
+
+static Slotgate__KeyUsage *describe_key(struct call *call, const struct key *key)
+{
+    Slotgate__KeyUsage *usage = REPLY_NEW(call, key_usage);
+    struct key_state state;
+    inspect_key(call->services->segment, key, &state);
+    usage->tier = reply_string(call, tier_names[key->tier]);
+    usage->key = reply_key(call, key->tier, &key->name);
+    if (key->per_model)
+        usage->model = reply_key(call, TIER_MODEL, &key->model);
+    usage->plan = reply_policy_text(call, state.policy, state.profile->plan);
+    usage->source = reply_string(call, source_names[state.source]);
+    usage->cooldown_until = state.cooldown_until > ev_time() ? state.cooldown_until : 0;
+    if (state.entry)
+        describe_entry(call, &state, usage);
+    if (key->tier == TIER_IP && is_in_blocked_network(state.policy, &key->name))
+        usage->blocked = true;
+    usage->n_limits = state.limit_count;
+    usage->limits = reply_list(call, state.limit_count);
+    for (size_t at = 0; at < state.limit_count; at++)
+        usage->limits[at] = describe_limit(call, state.policy, &state.limits[at]);
+    describe_credit(call, &state, usage);
+    return usage;
+}
+
+struct listing {
+    struct call *call;
+    GPtrArray *keys;
+};
+
+static void list_key(const struct key *key, void *context)
+{
+    struct listing *listing = context;
+    g_ptr_array_add(listing->keys, describe_key(listing->call, key));
+}
+
+static bool list_tier(struct call *call, enum tier tier, GError **error)
+{
+    uint64_t cursor;
+    if (!call->caller.admin)
+        return CALL_FAIL(error, DENIED, "only an admin may list a tier's keys; give one key");
+    if (!reply_read_cursor(call->request->usage->cursor, &cursor, error))
+        return false;
+    g_autoptr(GPtrArray) keys = g_ptr_array_new();
+    struct listing listing = {call, keys};
+    bool more = true;
+    for (int step = 0; more && step < PAGE_STEPS && keys->len < PAGE_KEYS; step++)
+        more = inspect_keys(call->services->segment, tier, &cursor, STEP_SLOTS, list_key, &listing);
+
+    Slotgate__KeyUsageList *list = REPLY_ANSWER(call, USAGES, usages, key_usage_list);
+    list->keys = reply_list(call, keys->len);
+    for (; list->n_keys < keys->len; list->n_keys++)
+        list->keys[list->n_keys] = keys->pdata[list->n_keys];
+    if (more)
+        list->cursor = reply_cursor(call, cursor);
+    return true;
+}
+
+bool handle_usage(struct call *call, GError **error)
+{
+    const Slotgate__Usage *usage = call->request->usage;
+    struct subject subject;
+    if (usage->has_model_case ? !subject_find_key(call, usage->subject, &subject, error)
+                              : !subject_find(call, usage->subject, &subject, error))
+        return false;
+    if (!subject.has_key)
+        return list_tier(call, subject.key.tier, error);
+    if (usage->has_model_case) {
+        if (!subject_check_size("model", usage->model, error))
+            return false;
+        key_narrow_to_model(&subject.key, rules_secret(call->services->rules),
+                            text_of(usage->model), usage->model.len);
+    }
+    call->response.answer_case = SLOTGATE__RESPONSE__ANSWER_USAGE;
+    call->response.usage = describe_key(call, &subject.key);
+    return true;
+}
