@@ -3,13 +3,15 @@
  * A node cuts the span of its ranges into about as many slots as there are ranges, so scattered
  * networks need one node, and only a cluster needs another. A slot leads to at most four ranges,
  * which are compared without a branch. IPv4 has one tree, and the high half of IPv6 another. A /64
- * that holds longer prefixes has an inner tree for the low half. */
+ * that holds longer prefixes has an inner tree for the low half.
+ *
+ * Most addresses are in no set, so a bitmap, small enough to stay in the cache, comes first. */
 #include "proto/address_set.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-enum { LEAF_RANGES = 4, LINK_COUNT_MASK = 7 };
+enum { LEAF_RANGES = 4, LINK_COUNT_MASK = 7, FILTER_BITS_PER_RANGE = 32 };
 
 /* A byte offset in the set. Its low bits count the ranges there, or are 0 for a node. */
 typedef uint32_t tree_link;
@@ -24,8 +26,16 @@ struct node {
     tree_link slots[];
 };
 
+/* A tree, and a bitmap of the parts of its span that some range touches. */
+struct family {
+    uint64_t base;
+    uint32_t shift, bit_count;
+    uint32_t bits; /* their offset */
+    tree_link root;
+};
+
 struct address_set {
-    tree_link ipv4, ipv6;
+    struct family ipv4, ipv6;
     uint32_t ipv6_ranges; /* the index of the first */
     uint32_t inner_trees; /* the offset of a tree_link, or 0, for each of them; or 0 for none */
     /* One that holds nothing, then IPv4's, IPv6's and the inner ones, then padding for a leaf. */
@@ -58,11 +68,22 @@ static inline bool holds(const struct range *range, uint64_t number)
     return (number >= range->first) & (number <= range->last);
 }
 
+static inline bool may_hold(const struct address_set *set, const struct family *family,
+                            uint64_t number)
+{
+    const uint8_t *bits = set_at(set, family->bits);
+    uint64_t bit = (number - family->base) >> family->shift;
+    return bit < family->bit_count && bits[bit / 8] >> bit % 8 & 1;
+}
+
 bool address_set_contains(const struct address_set *set, struct address address)
 {
     if (address_is_ipv4(address))
-        return holds(nearest(set, set->ipv4, address.low), address.low);
-    const struct range *range = nearest(set, set->ipv6, address.high);
+        return may_hold(set, &set->ipv4, address.low) &&
+               holds(nearest(set, set->ipv4.root, address.low), address.low);
+    if (!may_hold(set, &set->ipv6, address.high))
+        return false;
+    const struct range *range = nearest(set, set->ipv6.root, address.high);
     bool found = holds(range, address.high);
     if (!set->inner_trees || !found)
         return found;
@@ -137,6 +158,27 @@ static tree_link lay_root(struct layout *layout, uint32_t start, uint32_t end)
     return lay_tree(layout, start, end, (struct range){0, UINT64_MAX});
 }
 
+static struct family lay_family(struct layout *layout, uint32_t start, uint32_t end)
+{
+    struct family family = {.root = lay_root(layout, start, end)};
+    if (start == end)
+        return family;
+    family.base = layout->ranges[start].first;
+    uint64_t span = layout->ranges[end - 1].last - family.base;
+    while (span >> family.shift >= (uint64_t)(end - start) * FILTER_BITS_PER_RANGE)
+        family.shift++;
+    family.bit_count = (uint32_t)(span >> family.shift) + 1;
+    family.bits = take(layout, family.bit_count / 8 + 1);
+    for (uint32_t at = start; layout->set && at < end; at++) {
+        uint8_t *bits = (uint8_t *)layout->set + family.bits;
+        uint64_t last = (layout->ranges[at].last - family.base) >> family.shift;
+        for (uint64_t bit = (layout->ranges[at].first - family.base) >> family.shift; bit <= last;
+             bit++)
+            bits[bit / 8] |= 1 << bit % 8;
+    }
+    return family;
+}
+
 static uint32_t lay_inner_trees(struct layout *layout)
 {
     if (layout->inner_start == layout->range_count)
@@ -157,8 +199,8 @@ static void lay_set(struct layout *layout)
     struct address_set header = {.ipv6_ranges = layout->ipv6_start};
     layout->size = 0;
     take(layout, sizeof header + (layout->range_count + LEAF_RANGES) * sizeof(struct range));
-    header.ipv4 = lay_root(layout, 1, layout->ipv6_start);
-    header.ipv6 = lay_root(layout, layout->ipv6_start, layout->inner_start);
+    header.ipv4 = lay_family(layout, 1, layout->ipv6_start);
+    header.ipv6 = lay_family(layout, layout->ipv6_start, layout->inner_start);
     header.inner_trees = lay_inner_trees(layout);
     put(layout, 0, &header, sizeof header);
     put(layout, sizeof header, layout->ranges, layout->range_count * sizeof(struct range));
