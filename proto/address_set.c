@@ -11,7 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { LEAF_RANGES = 4, LINK_COUNT_MASK = 7, FILTER_BITS_PER_RANGE = 32 };
+enum { LEAF_RANGES = 4, LINK_COUNT_MASK = 7, FILTER_BITS_MIN = 512, FILTER_BITS_PER_RANGE = 32 };
 
 /* A byte offset in the set. Its low bits count the ranges there, or are 0 for a node. */
 typedef uint32_t tree_link;
@@ -73,7 +73,8 @@ static inline bool may_hold(const struct address_set *set, const struct family *
 {
     const uint8_t *bits = set_at(set, family->bits);
     uint64_t bit = (number - family->base) >> family->shift;
-    return bit < family->bit_count && bits[bit / 8] >> bit % 8 & 1;
+    bit = bit < family->bit_count ? bit : family->bit_count; /* which is clear */
+    return bits[bit / 8] >> bit % 8 & 1;
 }
 
 bool address_set_contains(const struct address_set *set, struct address address)
@@ -162,10 +163,11 @@ static struct family lay_family(struct layout *layout, uint32_t start, uint32_t 
 {
     struct family family = {.root = lay_root(layout, start, end)};
     if (start == end)
-        return family;
+        return (struct family){.root = family.root, .bits = take(layout, 1)};
     family.base = layout->ranges[start].first;
     uint64_t span = layout->ranges[end - 1].last - family.base;
-    while (span >> family.shift >= (uint64_t)(end - start) * FILTER_BITS_PER_RANGE)
+    while (span >> family.shift >=
+           FILTER_BITS_MIN + (uint64_t)(end - start) * FILTER_BITS_PER_RANGE)
         family.shift++;
     family.bit_count = (uint32_t)(span >> family.shift) + 1;
     family.bits = take(layout, family.bit_count / 8 + 1);

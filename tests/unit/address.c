@@ -220,7 +220,7 @@ START_TEST(sets_agree_with_a_plain_search)
                 ck_abort_msg("set of %zu, probe %zu", count, probe);
             *(expected ? &inside : &outside) += 1;
         }
-        ck_assert_uint_le(size, 160 + 80 * count);
+        ck_assert_uint_le(size, 256 + 80 * count);
     }
     ck_assert(inside > 10000 && outside > 10000);
 }
