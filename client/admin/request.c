@@ -70,7 +70,8 @@ static ProtobufCMessage *open_child(ProtobufCMessage *message,
 static int store_bytes(ProtobufCBinaryData *member, slotgate_text value)
 {
     free(member->data);
-    *member = (ProtobufCBinaryData){value.size, malloc(value.size + 1)};
+    member->data = malloc(value.size + 1);
+    member->len = value.size;
     if (!member->data)
         return out_of_memory();
     memcpy(member->data, value.data, value.size);

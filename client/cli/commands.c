@@ -9,7 +9,7 @@
 /* clang-format off */
 #define TIER {NULL, "TIER", "tier", PARAMETER_TIER, "global, ip, token, user, pool or channel"}
 #define KEY {NULL, "KEY", "key", PARAMETER_KEY, \
-    "for a token: its name, SHA-256 prefix or text, or - to read its text from stdin"}
+    "a token is its name, hash prefix or text; - reads the text from stdin"}
 #define AMOUNT {NULL, "AMOUNT", "amount", PARAMETER_AMOUNT, \
     "with its unit: 100 requests, 50K tokens or 5 USD"}
 #define MODEL(help) {"--model", "MODEL", "model", PARAMETER_TEXT, help}
@@ -25,7 +25,7 @@
 
 const struct parameter common_flags[] = {
     {"--socket", "PATH", "socket", PARAMETER_TEXT,
-     "the daemon's socket (default: $SLOTGATE_SOCKET, else " SLOTGATE_DEFAULT_SOCKET ")"},
+     "default: $SLOTGATE_SOCKET, else " SLOTGATE_DEFAULT_SOCKET},
     {"--json", NULL, "json", PARAMETER_SWITCH, "print JSON"},
     {"--help", NULL, "help", PARAMETER_SWITCH, "print help"},
     {"--version", NULL, "version", PARAMETER_SWITCH, "print the version"},
@@ -91,7 +91,7 @@ static const struct parameter limit_flags[] = {
     {"--from", "DATE", "limit.from", PARAMETER_SETTING, "the quota's periods count from here"},
     {"--timezone", "ZONE", "limit.timezone", PARAMETER_SETTING, "the quota's own time zone"},
     {"--reserve", "PERCENT", "limit.reserve", PARAMETER_SETTING,
-     "the share of the quota kept from low priority"},
+     "the share of it kept from low priority"},
     {"--when-spent", "WHAT", "limit.when_spent", PARAMETER_SETTING, "reject, overage or credit"},
     {"--overage-multiplier", "X", "limit.overage_multiplier", PARAMETER_SETTING,
      "bill the overage at this multiple"},

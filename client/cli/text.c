@@ -20,7 +20,9 @@ static size_t decode(const char *text, size_t size, wchar_t *character)
 
 json_t *text_to_json(slotgate_text text)
 {
-    json_t *string = text.data ? json_stringn(text.data, text.size) : json_null();
+    if (!text.data)
+        return json_null();
+    json_t *string = json_stringn(text.data, text.size);
     char *escaped = string ? NULL : malloc(4 * text.size + 1), *cursor = escaped;
     for (size_t at = 0; escaped && at < text.size;) {
         wchar_t character;
