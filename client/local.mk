@@ -35,3 +35,7 @@ client_cli_slotgate_SOURCES += client/cli/show.c client/cli/show.h
 client_cli_slotgate_SOURCES += client/cli/table.c client/cli/table.h
 client_cli_slotgate_SOURCES += client/cli/text.c client/cli/text.h
 client_cli_slotgate_SOURCES += client/cli/value.c client/cli/value.h
+
+# Workers need little of the generated protocol code, and its descriptors are mostly pointers.
+AM_CFLAGS += -ffunction-sections -fdata-sections
+client_libslotgate_la_LDFLAGS += -Wl,--gc-sections -Wl,-z,pack-relative-relocs
