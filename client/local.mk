@@ -39,3 +39,7 @@ client_cli_slotgate_SOURCES += client/cli/value.c client/cli/value.h
 # Workers need little of the generated protocol code, and its descriptors are mostly pointers.
 AM_CFLAGS += -ffunction-sections -fdata-sections
 client_libslotgate_la_LDFLAGS += -Wl,--gc-sections -Wl,-z,pack-relative-relocs
+client_libclient_la_SOURCES += client/attachment.c client/attachment.h
+client_libclient_la_SOURCES += client/gate.c client/gate.h
+client_libclient_la_SOURCES += client/admit.c client/settle.c client/ticket.h
+include client/engine/local.mk

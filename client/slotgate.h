@@ -95,7 +95,8 @@ typedef struct {
     uint8_t priority;
     bool has_cost;
     bool has_estimate; /* an estimate of zero tokens is meant as such */
-    uint8_t spare[77];
+    bool no_sleep;     /* with wait_ms: return a decision's `pause` rather than sleep through it */
+    uint8_t spare[76];
 } slotgate_request;
 
 typedef struct {
@@ -118,6 +119,7 @@ typedef struct {
     uint64_t limit, remaining; /* in `unit`; unset when `kind` is SLOTGATE_KIND_NONE */
     double reset;              /* Unix time at which the limit is whole again; 0 if unknown */
     double retry_after;        /* seconds; 0 when admitted or where waiting cannot help */
+    double pause; /* with no_sleep, if above 0: not refused yet; sleep this long and ask again */
     char limit_name[32];
     struct {
         bool present;
@@ -127,7 +129,7 @@ typedef struct {
     /* These point into the request's text or into `storage`, so use them before either moves. */
     slotgate_text model, original_model, channel;
     char storage[256];
-    uint8_t spare[72];
+    uint8_t spare[64];
 } slotgate_decision;
 
 /* An open lease. It is plain data: copy it, or hand it to another thread. Zeroed, it has ended. */

@@ -84,3 +84,4 @@ EXTRA_PROGRAMS += daemon/slotgated
 daemon_slotgated_SOURCES = daemon/main.c
 daemon_slotgated_CPPFLAGS = $(AM_CPPFLAGS) -DSYSCONFDIR='"$(sysconfdir)"'
 daemon_slotgated_LDADD = daemon/libdaemon.la
+include daemon/segment/local.mk

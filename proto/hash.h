@@ -21,6 +21,12 @@ static inline uint64_t hash_pair(const struct key_secret *secret, uint64_t first
     return hash_text(secret, both, sizeof both);
 }
 
+/* A key's tag, exclusive-or this, is the tag of its counters for the model; and the reverse. */
+static inline uint64_t hash_model(const struct key_secret *secret, const struct key_name *model)
+{
+    return hash_pair(secret, hash_text(secret, model->bytes, model->size), 0);
+}
+
 /* The network that an address is counted under. */
 static inline struct address hash_network_of(struct address address, unsigned ipv6_prefix)
 {

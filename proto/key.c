@@ -7,7 +7,7 @@
 
 #include "proto/hash.h"
 
-enum { DIGEST_DIGITS = 2 * KEY_DIGEST_SIZE, NETWORK_NAME_SIZE = sizeof(struct address) + 1 };
+enum { DIGEST_DIGITS = 2 * KEY_DIGEST_SIZE };
 
 static void digest_text(const char *text, size_t size, uint8_t digest[KEY_DIGEST_SIZE])
 {
@@ -40,7 +40,7 @@ void key_name_of_text(struct key_name *name, enum tier tier, const char *text, s
 
 void key_name_of_network(struct key_name *name, struct address network, unsigned ipv6_prefix)
 {
-    name->size = NETWORK_NAME_SIZE;
+    name->size = KEY_NETWORK_SIZE;
     memcpy(name->bytes, &network, sizeof network);
     name->bytes[sizeof network] = (char)(address_is_ipv4(network) ? 128 : ipv6_prefix);
 }
@@ -64,10 +64,10 @@ void key_from_address(struct key *key, const struct key_secret *secret, struct a
 void key_narrow_to_model(struct key *key, const struct key_secret *secret, const char *model,
                          size_t size)
 {
-    if (key->tag)
-        key->tag = hash_pair(secret, key->tag, hash_text(secret, model, size));
     key->per_model = true;
     key_name_of_text(&key->model, TIER_MODEL, model, size);
+    if (key->tag)
+        key->tag ^= hash_model(secret, &key->model);
 }
 
 size_t key_show(enum tier tier, const struct key_name *name, char shown[KEY_SHOWN_MAX])

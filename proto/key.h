@@ -10,6 +10,7 @@
 enum {
     KEY_SECRET_SIZE = 192,
     KEY_DIGEST_SIZE = 32,
+    KEY_NETWORK_SIZE = sizeof(struct address) + 1,
     KEY_NAME_MAX = 256,
     KEY_SHOWN_DIGITS = 12, /* of a token's SHA-256 */
     KEY_SHOWN_MAX = KEY_NAME_MAX + 1,

@@ -25,3 +25,4 @@ proto_libproto_la_SOURCES += proto/amount.c proto/amount_format.c proto/amount.h
 proto_libproto_la_SOURCES += proto/calendar.c proto/calendar.h
 proto_libproto_la_SOURCES += proto/price.c proto/price.h
 proto_libproto_la_SOURCES += proto/suggest.c proto/suggest.h
+proto_libproto_la_SOURCES += proto/segment.h proto/tally.h proto/word.h

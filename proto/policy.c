@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "proto/glob.h"
 #include "proto/hash.h"
 
 uint64_t policy_hash(const struct policy *policy, const char *name, size_t size)
@@ -34,4 +35,11 @@ const struct price *policy_price(const struct policy *policy, const char *model,
     policy_ref found = policy_find(policy, &policy->models, model, size);
     const struct policy_model *record = policy_at(policy, found);
     return found && record->price.step_count ? &record->price : NULL;
+}
+
+bool limit_applies_to(const struct policy *policy, const struct policy_limit *limit,
+                      const char *model, size_t size)
+{
+    return !limit->model.bytes || (model && glob_matches(policy_at(policy, limit->model.bytes),
+                                                         limit->model.size, model, size));
 }

@@ -93,6 +93,8 @@ struct policy_limit {
     policy_ref zone;              /* quotas: struct zone */
     uint32_t anchor;              /* quotas: `from`, or 0. A key's own anchor wins over it. */
     uint32_t calendar;            /* quotas: an unkeyed hash of the zone's name */
+    /* For the first request rate of its length that has no model: rate_length_code. Else 0. */
+    uint32_t length_code;
 };
 
 /* A list of limits: a plan, a tier's default, or one key's own. */
@@ -215,3 +217,6 @@ policy_ref policy_find(const struct policy *policy, const struct policy_index *i
                        const char *name, size_t size);
 /* The model's price, or NULL. */
 const struct price *policy_price(const struct policy *policy, const char *model, size_t size);
+/* Whether the limit counts a request for this model, which is NULL if the request names none. */
+bool limit_applies_to(const struct policy *policy, const struct policy_limit *limit,
+                      const char *model, size_t size);

@@ -13,6 +13,28 @@ static uint64_t greatest_common_divisor(uint64_t a, uint64_t b)
     return a;
 }
 
+static uint128 encode(uint64_t number)
+{
+    uint64_t power = 0;
+    for (; number % 10 == 0 && power < POWER_MAX; power++)
+        number /= 10;
+    return (uint128)number << POWER_BITS | power;
+}
+
+uint64_t rate_decode(uint64_t code)
+{
+    uint64_t number = code >> POWER_BITS;
+    for (uint64_t power = code & POWER_MAX; power; power--)
+        number *= 10;
+    return number;
+}
+
+uint32_t rate_length_code(uint64_t length_ns)
+{
+    uint128 code = encode(length_ns);
+    return code <= UINT32_MAX ? (uint32_t)code : 0;
+}
+
 bool rate_define(struct rate *rate, uint64_t amount, uint64_t length_ns, uint64_t burst)
 {
     if (length_ns == 0 || length_ns >> RATE_TIME_BITS)
@@ -21,20 +43,16 @@ bool rate_define(struct rate *rate, uint64_t amount, uint64_t length_ns, uint64_
         *rate = (struct rate){.ticks_per_ns = 1, .ticks_per_unit = length_ns};
         return burst == 0;
     }
-    uint64_t digits = amount, power = 0;
-    for (; digits % 10 == 0 && power < POWER_MAX; power++)
-        digits /= 10;
+    uint128 code = encode(amount);
     uint64_t common = greatest_common_divisor(amount, length_ns);
-    *rate = (struct rate){amount / common, length_ns / common, digits << POWER_BITS | power};
-    return digits <= UINT32_MAX && rate->ticks_per_ns <= UINT32_MAX &&
+    *rate = (struct rate){amount / common, length_ns / common, (uint64_t)code};
+    return code <= RATE_CODE_MASK && rate->ticks_per_ns <= UINT32_MAX &&
            rate_ticks(rate, burst) / rate->ticks_per_ns >> (RATE_TIME_BITS - 1) == 0;
 }
 
 bool rate_of_word(struct rate *rate, uint128 word, uint64_t length_ns)
 {
-    uint64_t code = (uint64_t)word & RATE_CODE_MASK, amount = code >> POWER_BITS;
-    for (uint64_t power = code & POWER_MAX; power; power--)
-        amount *= 10;
+    uint64_t amount = rate_decode((uint64_t)word & RATE_CODE_MASK);
     return amount && rate_define(rate, amount, length_ns, 0);
 }
 

@@ -26,6 +26,11 @@ bool rate_of_word(struct rate *rate, uint128 word, uint64_t length_ns);
 /* The word that owes as many units under `to` as `word` does under its own rate, at `now`. */
 uint128 rate_convert(uint128 word, const struct rate *to, uint64_t length_ns, uint64_t now);
 
+/* A length in 32 bits, or 0 if it has more than 8 significant digits. */
+uint32_t rate_length_code(uint64_t length_ns);
+/* The amount or the length that a code stands for. */
+uint64_t rate_decode(uint64_t code);
+
 static inline bool rate_owns(const struct rate *rate, uint128 word)
 {
     return ((uint64_t)word & RATE_CODE_MASK) == rate->code;

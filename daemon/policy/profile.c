@@ -55,6 +55,8 @@ static policy_ref write_profile(struct writer *writer, struct config_limits limi
     for (size_t at = 0; at < limits.count; at++) {
         profile->limits[at].shape = shapes[at];
         fill_limit(writer, &limits.items[at], &profile->limits[at]);
+        if (shape_is_plain_rate(&limits.items[at], shapes[at]))
+            profile->limits[at].length_code = rate_length_code(limits.items[at].length_ns);
     }
     policy_ref ref = writer_share(writer, profile, size, LINE_ALIGNMENT);
     g_aligned_free(profile);

@@ -44,7 +44,7 @@ struct room_use {
     uint64_t used, room;
 };
 
-/* Counts are totals since the segment was made. Room is as of the keeper's last look. */
+/* Counts are totals since the segment was made. */
 struct segment_statistics {
     uint64_t admitted;
     uint64_t refused[TIER_COUNT][REASON_COUNT];

@@ -1,0 +1,173 @@
+/* The calls that admit or refuse: check, acquire and reroute; and cooldown. */
+#include <time.h>
+
+#include "client/engine/call.h"
+#include "client/error.h"
+#include "client/gate.h"
+#include "client/ticket.h"
+#include "proto/hash.h"
+#include "proto/tally.h"
+
+/* How often a waiting call looks again, for seats and holds and for rates that may be refunded. */
+#define POLL_HELD_NS (5 * NS_PER_MS)
+#define POLL_PACED_NS (50 * NS_PER_MS)
+
+static int fail(int error, const slotgate_request *request, slotgate_decision *decision)
+{
+    if (decision) {
+        decision_start(decision, request);
+        decision->reason = SLOTGATE_UNAVAILABLE;
+    }
+    return error;
+}
+
+static int conclude(struct call *call, int result, slotgate_decision *decision)
+{
+    if (unlikely(result < 0))
+        fail(result, call->request, decision);
+    else if (decision)
+        call_describe(call, decision);
+    worker_leave(call->worker);
+    return result;
+}
+
+int slotgate_check(slotgate *gate, const slotgate_request *request, slotgate_decision *decision)
+{
+    struct worker *worker = gate_enter(gate);
+    if (unlikely(!worker))
+        return fail(SLOTGATE_ERROR_NO_SEGMENT, request, decision);
+    struct call call;
+    call_start(&call, worker, request, CALL_CHECK);
+    int result = call_decide(&call);
+    if (likely(result >= 0))
+        call_count(&call);
+    return conclude(&call, result, decision);
+}
+
+/* How long to sleep before the next try, or 0 if no try before the deadline can pass. */
+static uint64_t pause_before_retry(const struct call *call, uint64_t deadline)
+{
+    struct shortfall shortfall = call->verdict.shortfall;
+    uint64_t left_ns = amount_left(deadline, call->worker->now);
+    if (shortfall.firm)
+        return shortfall.wait_ns <= left_ns ? shortfall.wait_ns : 0;
+    uint64_t poll_ns = shortfall.reason == REASON_RATE ? POLL_PACED_NS : POLL_HELD_NS;
+    return amount_least(amount_least(shortfall.wait_ns, poll_ns), left_ns);
+}
+
+static void issue_ticket(const struct call *call, struct ticket *ticket)
+{
+    const struct price *price = call->price;
+    ticket->standing = TICKET_OPEN;
+    ticket->segment_id = call->worker->policy->geometry.segment_id;
+    ticket->serial = call->lease.record->serial;
+    ticket->channel_serial = 0;
+    ticket->channel_tag = call_has(call, ROLE_CHANNEL) ? call->parties[ROLE_CHANNEL].tag : 0;
+    ticket->ttl_ns = call_ttl_ns(call->request);
+    ticket->requests = call_requests(call);
+    ticket->estimate = call->lease.record->usage[0];
+    ticket->price.step_count = price ? price->step_count : 0;
+    for (uint32_t i = 0; i < ticket->price.step_count; i++)
+        ticket->price.steps[i] = price->steps[i];
+}
+
+int slotgate_acquire(slotgate *gate, const slotgate_request *request, slotgate_decision *decision,
+                     slotgate_lease *lease)
+{
+    struct call call;
+    ticket_of(lease)->standing = TICKET_NONE;
+    for (uint64_t deadline = 0;;) {
+        struct worker *worker = gate_enter(gate);
+        if (unlikely(!worker))
+            return fail(SLOTGATE_ERROR_NO_SEGMENT, request, decision);
+        if (!deadline)
+            deadline = worker->now + request->wait_ms * NS_PER_MS;
+        call_start(&call, worker, request, CALL_ACQUIRE);
+        int result = call_decide(&call);
+        uint64_t pause_ns = result > 0 ? pause_before_retry(&call, deadline) : 0;
+        if (result == 0)
+            issue_ticket(&call, ticket_of(lease));
+        if (result >= 0 && !pause_ns)
+            call_count(&call);
+        conclude(&call, result, decision);
+        if (!pause_ns || request->no_sleep) {
+            if (pause_ns && decision)
+                decision->pause = (double)pause_ns * 1e-9;
+            return result;
+        }
+        struct timespec pause = {(time_t)(pause_ns / NS_PER_SECOND),
+                                 (long)(pause_ns % NS_PER_SECOND)};
+        nanosleep(&pause, NULL);
+    }
+}
+
+/* The new channel's holds go in a record of their own, so that each step is safe against a kill.
+ * The call's hazards still guard the new channel. */
+static int move_lease(struct call *call, struct ticket *ticket)
+{
+    struct worker *worker = call->worker;
+    uint64_t new_serial = call->lease.record->serial;
+    struct lease lease;
+    bool is_open = ticket_find(worker, ticket, ticket->serial, &lease);
+    if (is_open) {
+        struct key_slot *channel = call->parties[ROLE_CHANNEL].slot;
+        atomic_store(lease_key(lease.record, TIER_CHANNEL),
+                     channel ? worker_ref(worker, channel) : 0);
+        lease_drop_tier(worker, &lease, TIER_CHANNEL);
+    }
+    uint64_t spare_serial = is_open ? ticket->channel_serial : new_serial;
+    ticket_end_record(worker, ticket, spare_serial, &(struct lease_usage){0});
+    if (!is_open)
+        return ticket_closed_error();
+    ticket->channel_serial = new_serial;
+    ticket->channel_tag = call->parties[ROLE_CHANNEL].tag;
+    return 0;
+}
+
+int slotgate_reroute(slotgate *gate, slotgate_lease *lease, const slotgate_request *request,
+                     slotgate_decision *decision)
+{
+    struct ticket *ticket = ticket_of(lease);
+    if (!request->channel.data && !request->group.data)
+        return fail(error_set(SLOTGATE_ERROR_INVALID, "a reroute needs a channel or a group"),
+                    request, decision);
+    int result = slotgate_update(gate, lease, NULL);
+    struct worker *worker = result < 0 ? NULL : gate_enter(gate);
+    if (!worker)
+        return fail(result < 0 ? result : SLOTGATE_ERROR_NO_SEGMENT, request, decision);
+
+    slotgate_request leased = *request;
+    leased.requests = ticket->requests;
+    leased.ttl_ms = (uint32_t)(ticket->ttl_ns / NS_PER_MS);
+    leased.input_tokens = ticket->estimate.input_tokens;
+    leased.output_tokens = ticket->estimate.output_tokens;
+    leased.cost_nanodollars = ticket->estimate.cost_nanodollars;
+    leased.has_cost = leased.cost_nanodollars || ticket->price.step_count;
+    struct call call;
+    call_start(&call, worker, &leased, CALL_REROUTE);
+    call.avoided_channel = ticket->channel_tag;
+    if ((result = call_decide(&call)) == 0)
+        result = move_lease(&call, ticket);
+    return conclude(&call, result, decision);
+}
+
+int slotgate_cooldown(slotgate *gate, slotgate_text channel, uint32_t duration_ms)
+{
+    if (!channel.data || channel.size > SLOTGATE_TEXT_MAX)
+        return error_set(SLOTGATE_ERROR_INVALID, "a cooldown needs a channel of at most %d bytes",
+                         SLOTGATE_TEXT_MAX);
+    struct worker *worker = gate_enter(gate);
+    if (!worker)
+        return SLOTGATE_ERROR_NO_SEGMENT;
+    struct party party = {.tier = TIER_CHANNEL, .text = channel};
+    party.tag = hash_text(&worker->policy->secret, channel.data, channel.size);
+    worker_guard(worker, ROLE_CHANNEL, party.tag);
+    party_locate(worker, &party);
+    struct cell *memory = party_make_memory(worker, &party);
+    uint64_t until = worker->now + duration_ms * NS_PER_MS;
+    for (uint64_t seen = 0; memory && seen < until;)
+        if (atomic_compare_exchange_weak(&memory->memory.cooldown_until_ns, &seen, until))
+            break;
+    worker_leave(worker);
+    return memory ? 0 : SLOTGATE_FULL;
+}

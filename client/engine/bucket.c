@@ -1,0 +1,97 @@
+/* Refunds and forced charges of token buckets. Each is one swap, so a kill leaves it whole or
+ * undone. */
+#include "client/engine/bucket.h"
+
+#include "proto/tally.h"
+
+static uint128 ticks_least(uint128 a, uint128 b)
+{
+    return a < b ? a : b;
+}
+
+/* Does nothing if the bucket has just gone over to another rate. */
+static void repay(const struct worker *worker, shared_word *word, const struct rate *rate,
+                  uint128 ticks)
+{
+    for (uint128 seen = word_load(word); rate_owns(rate, seen);) {
+        uint128 repaid = ticks_least(ticks, rate_debt(rate, seen, worker->now));
+        if (repaid == 0 || word_swap(word, &seen, seen - (repaid << RATE_CODE_BITS)))
+            return;
+    }
+}
+
+void bucket_undo(const struct worker *worker, shared_word *word, const struct rate *rate,
+                 uint128 charged, uint64_t units)
+{
+    repay(worker, word, rate,
+          ticks_least(rate_ticks(rate, units), rate_debt(rate, charged, worker->now)));
+}
+
+/* Wraps, since only differences are used. */
+static uint64_t ticks_to_ns(const struct rate *rate, uint128 ticks)
+{
+    return (uint64_t)((ticks + rate->ticks_per_ns - 1) / rate->ticks_per_ns);
+}
+
+void bucket_note_charge(struct hold *hold, const struct rate *rate, uint128 charged,
+                        uint64_t refunded)
+{
+    uint128 due = charged >> RATE_CODE_BITS;
+    atomic_store_explicit(&hold->mark, ticks_to_ns(rate, due + rate_ticks(rate, refunded)),
+                          memory_order_relaxed);
+    hold->label = (uint32_t)rate->code;
+}
+
+static double units_per_ns(const struct rate *rate)
+{
+    return (double)rate->ticks_per_ns / (double)rate->ticks_per_unit;
+}
+
+/* The least that the bucket can have owed at any time since the charge: what it owed then, less the
+ * refill and every refund since. No more of the charge than that is sure to be still in it. */
+static uint128 least_debt_since(const struct worker *worker, const struct hold *hold,
+                                const struct rate *rate, uint64_t refunded)
+{
+    uint64_t mark = atomic_load_explicit(&hold->mark, memory_order_relaxed);
+    uint128 refunds = rate_ticks(rate, refunded);
+    uint64_t refunds_ns = (uint64_t)(refunds / rate->ticks_per_ns);
+    int64_t ns = (int64_t)(mark - refunds_ns - worker->now);
+    uint128 ticks = ns > 0 ? (uint128)ns * rate->ticks_per_ns : 0;
+    return ticks - ticks_least(ticks, refunds - (uint128)refunds_ns * rate->ticks_per_ns);
+}
+
+void bucket_refund(const struct worker *worker, struct cell *cell, const struct hold *hold,
+                   uint64_t age_ns, uint64_t units)
+{
+    struct rate rate, then;
+    uint64_t length_ns = cell->rate.length_ns;
+    if (!rate_of_word(&rate, word_load(&cell->word), length_ns))
+        return;
+    uint64_t refunded = atomic_fetch_add(&cell->rate.refunded, units);
+    uint128 owed = 0;
+    if (hold->label == (uint32_t)rate.code) {
+        owed = least_debt_since(worker, hold, &rate, refunded);
+    } else if (rate_of_word(&then, hold->label, length_ns)) {
+        double sooner = (units_per_ns(&rate) - units_per_ns(&then)) * (double)age_ns;
+        uint64_t whole = rate_units_owed(&then, least_debt_since(worker, hold, &then, refunded));
+        if (sooner < (double)whole)
+            owed = rate_ticks(&rate, whole - (sooner > 0 ? (uint64_t)sooner : 0));
+    }
+    repay(worker, &cell->word, &rate, ticks_least(rate_ticks(&rate, units), owed));
+}
+
+void bucket_force_charge(const struct worker *worker, struct cell *cell, uint64_t units)
+{
+    struct rate rate;
+    for (uint128 seen = word_load(&cell->word); rate_of_word(&rate, seen, cell->rate.length_ns);) {
+        uint128 debt = rate_debt(&rate, seen, worker->now) + rate_ticks(&rate, units);
+        if (word_swap(&cell->word, &seen, rate_word_saturating(&rate, debt, worker->now)))
+            return;
+    }
+}
+
+bool bucket_is_full(uint128 word, uint64_t length_ns, uint64_t now)
+{
+    struct rate rate;
+    return !rate_of_word(&rate, word, length_ns) || rate_debt(&rate, word, now) == 0;
+}

@@ -1,0 +1,42 @@
+/* Runs a call to its verdict. */
+#include "client/engine/call.h"
+
+static void set_estimate(struct call *call)
+{
+    const struct policy *policy = call->worker->policy;
+    if (call->mode == CALL_ACQUIRE && !call->request->has_estimate &&
+        (call->counts.input | call->counts.output) == 0) {
+        call->counts.input = policy->default_input_tokens;
+        call->counts.output = policy->default_output_tokens;
+    }
+}
+
+/* Others may have charged at later times than the one we read, which makes a counter look fuller
+ * than it is. A refusal stands only if its wait is not over already. */
+static bool refusal_stands(struct call *call)
+{
+    uint64_t judged_at = call->worker->now;
+    uint64_t passed = worker_read_clock(call->worker) - judged_at;
+    bool stands = (int64_t)passed < 0 || passed < call->verdict.shortfall.wait_ns;
+    if (stands)
+        call->worker->now = judged_at;
+    return stands;
+}
+
+int call_decide(struct call *call)
+{
+    set_estimate(call);
+    for (unsigned tries = 0;; tries++) {
+        int result = call_gather(call);
+        if (unlikely(result < 0 || (result = call_route(call)) < 0))
+            return result;
+        if (call->verdict.shortfall.reason ? refusal_stands(call) : call_commit(call))
+            return call->verdict.shortfall.reason;
+        /* Each try follows another call's success, unless the counters are corrupt. */
+        if (tries == WALK_MAX) {
+            struct shortfall failing = {WAIT_HINT_NS, REASON_UNAVAILABLE, false, false};
+            call_refuse(call, SLOTGATE_TIER_NONE, failing, NULL);
+            return call->verdict.shortfall.reason;
+        }
+    }
+}

@@ -1,0 +1,123 @@
+/* One check, acquire or consume on its way through the engine: gather its keys, judge it on plain
+ * loads, commit it, and tell the caller. */
+#pragma once
+
+#include "client/engine/claim.h"
+#include "client/engine/lease.h"
+
+enum call_mode {
+    CALL_CHECK,
+    CALL_ACQUIRE,
+    CALL_REROUTE, /* an acquire of the channel's limits alone */
+    CALL_CONSUME, /* usage after the fact, which is never refused */
+};
+
+/* In the order that they are judged. Each has the hazard of its index. */
+enum role {
+    ROLE_GLOBAL,
+    ROLE_IP,
+    ROLE_TOKEN,
+    ROLE_USER,
+    ROLE_OWNER, /* the token's user, where the request names another */
+    ROLE_POOL,
+    ROLE_CHANNEL,
+    ROLE_MODEL,
+    ROLE_COUNT, /* added to a role, its per-model counters */
+};
+
+enum { CLAIMS_MAX = ROLE_MODEL * PROFILE_LIMITS_MAX * 2 };
+_Static_assert((int)CLAIMS_MAX <= LEASE_HOLDS_MAX && 2 * ROLE_COUNT <= HAZARDS_MAX, "room");
+
+struct verdict {
+    struct shortfall shortfall; /* the first reason, and the longest wait */
+    int8_t tier;
+    const struct claim *claim; /* the first that refuses, if a limit does */
+    uint8_t shadowed, shadowed_tier;
+    bool channel_refuses;
+};
+
+struct call {
+    struct worker *worker;
+    const slotgate_request *request;
+    const struct key *token; /* in place of the request's */
+    struct token_counts counts;
+    uint64_t cost_nanodollars;
+    bool has_cost;
+    uint8_t mode;
+    uint64_t avoided_channel; /* a tag */
+
+    uint32_t roles; /* a bit for each party present */
+    struct address address;
+    slotgate_text model, channel; /* after any downgrade or pick */
+    const struct price *price;
+    bool price_known, low_priority;
+    struct verdict verdict;
+    size_t claim_count;
+    struct lease lease;
+    struct party parties[2 * ROLE_COUNT];
+    struct claim claims[CLAIMS_MAX];
+};
+
+/* Only the fields above `roles` need setting; the rest is large, and is written before it is read.
+ */
+static inline void call_start(struct call *call, struct worker *worker,
+                              const slotgate_request *request, enum call_mode mode)
+{
+    call->worker = worker;
+    call->request = request;
+    call->token = NULL;
+    call->counts = (struct token_counts){request->input_tokens, request->output_tokens, 0, 0, 0};
+    call->cost_nanodollars = request->cost_nanodollars;
+    call->has_cost = request->has_cost;
+    call->mode = mode;
+    call->avoided_channel = 0;
+}
+
+static inline bool call_has(const struct call *call, unsigned role)
+{
+    return call->roles >> role & 1;
+}
+
+static inline uint64_t call_requests(const struct call *call)
+{
+    return call->request->requests ? call->request->requests : 1;
+}
+
+/* Runs the call to its verdict, and returns as the library's calls do. The hazards stay set. */
+int call_decide(struct call *call);
+
+/* gather.c. These return 0 or an error. */
+int call_gather(struct call *call);
+void call_set_channel(struct call *call, slotgate_text channel);
+void call_set_model(struct call *call, slotgate_text model);
+/* The party that holds a role's counters for the call's model. */
+struct party *call_narrow(struct call *call, enum role role);
+
+/* judge.c: fills the claims and the verdict. */
+int call_judge(struct call *call);
+/* Looks the price up, once. Returns whether the call has a cost, which is then in the call. */
+bool call_find_cost(struct call *call);
+void call_refuse(struct call *call, int tier, struct shortfall shortfall,
+                 const struct claim *claim);
+
+/* route.c: judges, with any downgrade and choice of channel. */
+int call_route(struct call *call);
+
+/* commit.c. Fails, leaving nothing behind, if it lost a race and must be judged again. */
+bool call_commit(struct call *call);
+uint64_t call_ttl_ns(const slotgate_request *request);
+
+/* Clears the decision, apart from its storage, for a request that keeps its model and channel. */
+static inline void decision_start(slotgate_decision *decision, const slotgate_request *request)
+{
+    memset(decision, 0, offsetof(slotgate_decision, limit_name));
+    decision->tier = SLOTGATE_TIER_NONE;
+    decision->limit_name[0] = '\0';
+    memset(&decision->quota, 0, sizeof decision->quota);
+    decision->model = decision->original_model = request->model;
+    decision->channel = request->channel;
+}
+
+/* tell.c */
+void call_describe(const struct call *call, slotgate_decision *decision);
+void call_count(const struct call *call);

@@ -1,0 +1,211 @@
+/* Reads, tests and takes claims, for each kind of limit. */
+#include "client/engine/claim.h"
+
+#include "client/engine/bucket.h"
+#include "client/engine/quota.h"
+#include "proto/tally.h"
+
+static shared_word *find_bucket(const struct worker *worker, struct claim *claim)
+{
+    struct key_slot *slot = claim->party->slot;
+    uint32_t length_code = claim->limit->length_code;
+    if (slot && length_code &&
+        atomic_load_explicit(&slot->rate_length, memory_order_relaxed) == length_code)
+        return &slot->rate;
+    claim->cell = table_find_cell(worker, slot, claim->limit->shape);
+    return claim->cell ? &claim->cell->word : NULL;
+}
+
+/* Carries the debt over to the limit's rate. That is written even for a call that is then refused,
+ * or the bucket would go on refilling at the old rate. */
+static void convert_bucket(const struct worker *worker, struct claim *claim)
+{
+    const struct policy_limit *limit = claim->limit;
+    uint64_t at = claim->party->changed_at ? claim->party->changed_at : worker->now;
+    while (claim->rate.seen && !rate_owns(&limit->rate, claim->rate.seen) && limit->amount) {
+        uint128 converted = rate_convert(claim->rate.seen, &limit->rate, limit->length_ns, at);
+        if (word_swap(claim->rate.word, &claim->rate.seen, converted))
+            claim->rate.seen = converted;
+    }
+}
+
+ALWAYS_INLINE void weigh_bucket(const struct worker *worker, struct claim *claim)
+{
+    const struct rate *rate = &claim->limit->rate;
+    if (unlikely(!rate_owns(rate, claim->rate.seen)))
+        convert_bucket(worker, claim);
+    claim->rate.debt = rate_debt(rate, claim->rate.seen, worker->now);
+    claim->room = amount_left(claim->capacity, rate_units_owed(rate, claim->rate.debt));
+}
+
+void claim_read(const struct worker *worker, struct claim *claim, bool low_priority)
+{
+    const struct policy_limit *limit = claim->limit;
+    claim->cell = NULL;
+    claim->hold = NULL;
+    claim->forced = claim->is_spill = false;
+    claim->capacity = limit->capacity;
+    if (limit->kind == KIND_RATE) {
+        claim->rate.word = find_bucket(worker, claim);
+        claim->rate.seen = claim->rate.word ? word_load(claim->rate.word) : 0;
+        weigh_bucket(worker, claim);
+    } else if (limit->kind == KIND_WINDOW) {
+        claim->cell = table_find_cell(worker, claim->party->slot, limit->shape);
+        window_read(worker, claim->cell, &claim->window.reading);
+        claim->room = amount_left(claim->capacity, claim->window.reading.used);
+    } else {
+        quota_read(worker, claim, low_priority);
+    }
+}
+
+bool claim_fits(struct claim *claim, uint64_t need, uint64_t amount)
+{
+    if (claim->limit->kind >= KIND_CONCURRENT)
+        return quota_fits(claim, need, amount);
+    claim->amount = amount;
+    return need <= claim->room;
+}
+
+struct shortfall claim_shortfall(const struct worker *worker, const struct claim *claim,
+                                 uint64_t need)
+{
+    const struct policy_limit *limit = claim->limit;
+    if (limit->kind >= KIND_CONCURRENT)
+        return quota_shortfall(worker, claim, need);
+    if (need > claim->capacity)
+        return (struct shortfall){WAIT_NEVER, claim->capacity ? REASON_TOO_LARGE : REASON_RATE,
+                                  true, true};
+    uint64_t allowed = claim->capacity - need;
+    uint64_t wait_ns =
+        limit->kind == KIND_RATE
+            ? rate_ns_to_repay(&limit->rate, claim->rate.debt - rate_ticks(&limit->rate, allowed))
+            : window_time_of(worker, claim->cell, &claim->window.reading, allowed) - worker->now;
+    return (struct shortfall){wait_ns, REASON_RATE, false, limit->unit == UNIT_REQUESTS};
+}
+
+double claim_resets_at(const struct worker *worker, const struct claim *claim)
+{
+    const struct policy_limit *limit = claim->limit;
+    if (limit->kind >= KIND_CONCURRENT)
+        return claim->tally.ends_at == FOREVER ? 0 : claim->tally.ends_at;
+    uint64_t wait_ns = limit->kind == KIND_RATE
+                           ? rate_ns_to_repay(&limit->rate, claim->rate.debt)
+                           : amount_left(window_empty_at(claim->window.reading.word), worker->now);
+    return worker_unix_time_in(worker, wait_ns);
+}
+
+static bool prepare_bucket(const struct worker *worker, struct claim *claim)
+{
+    const struct policy_limit *limit = claim->limit;
+    struct key_slot *slot = claim->party->slot;
+    uint32_t length_code = 0;
+    if (limit->length_code &&
+        (atomic_compare_exchange_strong(&slot->rate_length, &length_code, limit->length_code) ||
+         length_code == limit->length_code)) {
+        claim->rate.word = &slot->rate;
+        return true;
+    }
+    claim->cell =
+        table_obtain_cell(worker, claim->party->tier, slot, limit->shape, limit->length_ns);
+    claim->rate.word = claim->cell ? &claim->cell->word : NULL;
+    return claim->cell;
+}
+
+bool claim_prepare(const struct worker *worker, struct claim *claim)
+{
+    const struct policy_limit *limit = claim->limit;
+    struct party *party = claim->party;
+    if (unlikely(!party->slot) &&
+        !(party->whole ? party_make_name(worker, party) : party_make_slot(worker, party)))
+        return false;
+    if (limit->kind == KIND_RATE)
+        return likely(claim->rate.word) || prepare_bucket(worker, claim);
+    if (limit->kind != KIND_WINDOW)
+        return quota_prepare(worker, claim);
+    if (unlikely(!claim->cell))
+        claim->cell =
+            table_obtain_cell(worker, party->tier, party->slot, limit->shape, limit->length_ns);
+    return claim->cell;
+}
+
+void claim_write_hold(const struct worker *worker, struct claim *claim, struct hold *hold,
+                      uint8_t generation)
+{
+    const struct policy_limit *limit = claim->limit;
+    union hold_status status = {.cell = worker_ref(worker, claim->cell), .generation = generation};
+    atomic_store_explicit(&hold->status.bits, status.bits, memory_order_relaxed);
+    atomic_store_explicit(&hold->mark, UINT64_MAX, memory_order_relaxed);
+    atomic_store_explicit(&hold->dropped, false, memory_order_relaxed);
+    hold->amount = claim->amount;
+    hold->label = limit->kind >= KIND_CONCURRENT ? claim->tally.label : 0;
+    hold->kind = limit->kind;
+    hold->unit = limit->unit;
+    hold->tier = claim->party->tier;
+    hold->flags = claim->is_spill ? HOLD_IS_SPILL : claim_spills(claim) ? HOLD_SPILLS : 0;
+    claim->hold = hold;
+}
+
+static bool take_bucket(const struct worker *worker, struct claim *claim)
+{
+    const struct rate *rate = &claim->limit->rate;
+    uint64_t refunded = claim->hold ? atomic_load(&claim->cell->rate.refunded) : 0;
+    for (;;) {
+        uint128 debt = claim->rate.debt + rate_ticks(rate, claim->amount);
+        uint128 charged = unlikely(claim->forced) ? rate_word_saturating(rate, debt, worker->now)
+                                                  : rate_word(rate, debt, worker->now);
+        if (likely(word_swap(claim->rate.word, &claim->rate.seen, charged))) {
+            claim->rate.seen = charged;
+            claim->rate.debt = debt;
+            if (claim->hold)
+                bucket_note_charge(claim->hold, rate, charged, refunded);
+            return true;
+        }
+        weigh_bucket(worker, claim);
+        if (claim->amount > claim->room && !claim->forced)
+            return false;
+    }
+}
+
+static bool take_window(const struct worker *worker, struct claim *claim)
+{
+    struct window_receipt *receipt = &claim->window.receipt;
+    while (!window_try_charge(worker, claim->party->tier, claim->cell, &claim->window.reading,
+                              claim->amount, window_is_exact(claim->limit), receipt)) {
+        window_read(worker, claim->cell, &claim->window.reading);
+        claim->room = amount_left(claim->capacity, claim->window.reading.used);
+        if (claim->amount > claim->room && !claim->forced)
+            return false;
+    }
+    if (claim->hold) {
+        atomic_store_explicit(&claim->hold->mark, receipt->expiry, memory_order_relaxed);
+        claim->hold->label = receipt->number;
+    }
+    return true;
+}
+
+bool claim_take(const struct worker *worker, struct claim *claim)
+{
+    switch (claim->limit->kind) {
+    case KIND_RATE:
+        return take_bucket(worker, claim);
+    case KIND_WINDOW:
+        return take_window(worker, claim);
+    default:
+        return quota_take(worker, claim);
+    }
+}
+
+void claim_undo(const struct worker *worker, struct claim *claim)
+{
+    const struct policy_limit *limit = claim->limit;
+    if (limit->kind == KIND_RATE && claim->hold) {
+        bucket_refund(worker, claim->cell, claim->hold, 0, claim->amount);
+    } else if (limit->kind == KIND_RATE) {
+        bucket_undo(worker, claim->rate.word, &limit->rate, claim->rate.seen, claim->amount);
+    } else if (limit->kind == KIND_WINDOW) {
+        window_refund(worker, claim->cell, claim->window.receipt, claim->amount);
+    } else if (!claim->hold) {
+        quota_adjust(claim->cell, claim->tally.label, -(int64_t)claim->amount);
+        table_note_change(worker, claim->party->tier, claim->cell);
+    }
+}

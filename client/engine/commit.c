@@ -1,0 +1,176 @@
+/* Takes a judged call's claims, all or none, and opens its lease. */
+#include "client/engine/call.h"
+
+#include <nettle/sha2.h>
+
+#include "proto/tally.h"
+
+#define DEFAULT_TTL_MS 600000
+
+static bool is_taken(const struct call *call, const struct claim *claim)
+{
+    return claim->amount || (call->mode != CALL_CHECK && claim_needs_hold(claim));
+}
+
+/* Fails if the call is thereby refused, which it is not while the daemon refuses nothing. */
+static bool bear_lack_of_room(struct call *call, int tier)
+{
+    struct shortfall full = {WAIT_HINT_NS, REASON_FULL, false, false};
+    call_refuse(call, call->mode == CALL_CONSUME ? SLOTGATE_TIER_NONE : tier, full, NULL);
+    return !call->verdict.shortfall.reason;
+}
+
+static bool is_booked_by_name(const struct call *call, enum role role)
+{
+    return call->mode != CALL_CHECK && role >= ROLE_TOKEN && role != ROLE_OWNER;
+}
+
+ALWAYS_INLINE bool prepare_party(struct call *call, enum role role)
+{
+    const struct worker *worker = call->worker;
+    struct party *party = &call->parties[role];
+    if (unlikely(party->asked_plan) && !party_remember_plan(worker, party))
+        return false;
+    if (is_booked_by_name(call, role)) {
+        /* Callers choose models' names, so a flood of those must refuse no one. */
+        return (party->slot && atomic_load_explicit(&party->slot->name, memory_order_relaxed)) ||
+               party_make_name(worker, party) || role == ROLE_MODEL;
+    }
+    /* A slot saves a token with no limits from a SHA-256 on every call. */
+    if (role == ROLE_TOKEN && unlikely(!party->slot) &&
+        worker->policy->tiers[TIER_TOKEN].entries.count)
+        party_make_slot(worker, party);
+    return true;
+}
+
+/* Lists the claims to take, the global key's last, as the most contended. */
+static bool prepare(struct call *call, struct claim **order, size_t *count)
+{
+    size_t global_count = 0;
+    while (global_count < call->claim_count &&
+           call->claims[global_count].party->tier == TIER_GLOBAL)
+        global_count++;
+    *count = 0;
+    for (size_t i = global_count, left = call->claim_count; left; left--, i++) {
+        struct claim *claim = &call->claims[i < call->claim_count ? i : i - call->claim_count];
+        if (!is_taken(call, claim))
+            continue;
+        if (likely(claim_prepare(call->worker, claim))) {
+            order[(*count)++] = claim;
+        } else if (!bear_lack_of_room(call, claim->party->tier)) {
+            return false;
+        } else if (claim_spills(claim)) {
+            left--, i++;
+        } else if (claim->is_spill && *count && order[*count - 1] == claim - 1) {
+            --*count;
+        }
+    }
+    for (uint32_t roles = call->roles & ((1U << ROLE_COUNT) - 1); roles; roles &= roles - 1) {
+        enum role role = (enum role)__builtin_ctz(roles);
+        if (!prepare_party(call, role) && !bear_lack_of_room(call, call->parties[role].tier))
+            return false;
+    }
+    return true;
+}
+
+static void write_id(struct lease_record *record, slotgate_text id)
+{
+    struct sha256_ctx state;
+    sha256_init(&state);
+    sha256_update(&state, id.size, (const uint8_t *)id.data);
+    sha256_digest(&state, sizeof record->id, record->id);
+    record->flags |= LEASE_HAS_ID;
+}
+
+static void write_key(struct call *call, enum role role, enum tier tier)
+{
+    struct key_slot *slot = call_has(call, role) ? call->parties[role].slot : NULL;
+    atomic_store_explicit(lease_key(call->lease.record, tier),
+                          slot ? worker_ref(call->worker, slot) : 0, memory_order_relaxed);
+}
+
+uint64_t call_ttl_ns(const slotgate_request *request)
+{
+    return (request->ttl_ms ? request->ttl_ms : DEFAULT_TTL_MS) * NS_PER_MS;
+}
+
+static void write_record(struct call *call)
+{
+    struct lease_record *record = call->lease.record;
+    record->flags = call_find_cost(call) ? LEASE_PRICED : 0;
+    if (call->mode == CALL_REROUTE)
+        record->flags |= LEASE_CHARGES_ONLY;
+    else if (call->request->id.data)
+        write_id(record, call->request->id);
+    atomic_store_explicit(&record->expires_at_ns, call->worker->now + call_ttl_ns(call->request),
+                          memory_order_relaxed);
+    record->began_unix_ns = worker_unix_ns(call->worker);
+    record->requests = call->mode == CALL_ACQUIRE ? call_requests(call) : 0;
+    record->usage[0] =
+        (struct lease_usage){call->counts.input, call->counts.output, call->cost_nanodollars};
+    write_key(call, ROLE_TOKEN, TIER_TOKEN);
+    write_key(call, ROLE_USER, TIER_USER);
+    write_key(call, ROLE_POOL, TIER_POOL);
+    write_key(call, ROLE_CHANNEL, TIER_CHANNEL);
+    write_key(call, ROLE_MODEL, TIER_MODEL);
+}
+
+static bool write_lease(struct call *call, struct claim **order, size_t count)
+{
+    uint32_t hold_count = 0;
+    for (size_t i = 0; i < count; i++)
+        hold_count += claim_needs_hold(order[i]);
+    if (!lease_claim(call->worker, hold_count, &call->lease))
+        return bear_lack_of_room(call, SLOTGATE_TIER_NONE);
+    write_record(call);
+    struct hold_cursor cursor = lease_holds(&call->lease);
+    for (size_t i = 0; i < count; i++) {
+        struct hold *hold =
+            claim_needs_hold(order[i]) ? lease_next_hold(call->worker, &cursor) : NULL;
+        if (hold)
+            claim_write_hold(call->worker, order[i], hold, (uint8_t)call->lease.state.generation);
+    }
+    lease_begin_opening(&call->lease);
+    return true;
+}
+
+/* Fails if we were stopped for so long that the keeper has given the lease back. */
+static bool open_lease(struct call *call)
+{
+    union lease_state open = call->lease.state;
+    open.phase = call->mode == CALL_CONSUME ? PHASE_ENDED : PHASE_OPEN;
+    if (!lease_change(&call->lease, open))
+        return false;
+    if (call->mode == CALL_CONSUME)
+        lease_finish(call->worker, &call->lease);
+    return true;
+}
+
+static void undo(struct call *call, struct claim **taken, size_t count)
+{
+    uint32_t hold_count = 0;
+    worker_read_clock(call->worker);
+    while (count--) {
+        claim_undo(call->worker, taken[count]);
+        hold_count += taken[count]->hold != NULL;
+    }
+    if (call->mode != CALL_CHECK && call->lease.state.phase == PHASE_OPENING)
+        lease_abort(call->worker, &call->lease, hold_count);
+}
+
+/* A kill part of the way leaves requests counted in some limits. The keeper gives back the holds.
+ */
+bool call_commit(struct call *call)
+{
+    struct claim *order[CLAIMS_MAX];
+    size_t count, taken = 0;
+    if (!prepare(call, order, &count) ||
+        (call->mode != CALL_CHECK && !write_lease(call, order, count)))
+        return true;
+    while (taken < count && likely(claim_take(call->worker, order[taken])))
+        taken++;
+    if (likely(taken == count && (call->mode == CALL_CHECK || open_lease(call))))
+        return true;
+    undo(call, order, taken);
+    return false;
+}

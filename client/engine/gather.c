@@ -1,0 +1,212 @@
+/* Turns a request into parties: checks it, hashes its keys, and finds their slots. */
+#include "client/engine/call.h"
+
+#include "client/error.h"
+#include "proto/address_ipv4.h"
+#include "proto/hash.h"
+
+static int check_sizes(const struct call *call)
+{
+    const slotgate_request *request = call->request;
+    static const struct {
+        const char *name;
+        size_t offset;
+    } texts[] = {
+#define TEXT(field) {#field, offsetof(slotgate_request, field)}
+        TEXT(ip),         TEXT(token),     TEXT(user),  TEXT(channel), TEXT(model),
+        TEXT(token_plan), TEXT(user_plan), TEXT(group), TEXT(id),
+#undef TEXT
+    };
+    for (size_t i = 0; i < sizeof texts / sizeof *texts; i++) {
+        const slotgate_text *text = (const void *)((const char *)request + texts[i].offset);
+        if (text->data && text->size > SLOTGATE_TEXT_MAX)
+            return error_set(SLOTGATE_ERROR_INVALID, "the %s is %zu bytes long; the most is %d",
+                             texts[i].name, text->size, SLOTGATE_TEXT_MAX);
+    }
+    if (request->group.data && request->channel.data)
+        return error_set(SLOTGATE_ERROR_INVALID, "give a channel or a group, not both");
+    if ((call->counts.input | call->counts.output | request->requests |
+         (call->has_cost ? call->cost_nanodollars : 0)) > CALL_AMOUNT_MAX ||
+        call->counts.input + call->counts.output > CALL_AMOUNT_MAX)
+        return error_set(SLOTGATE_ERROR_INVALID,
+                         "an amount is negative or too large; one call counts less than 2^50");
+    return 0;
+}
+
+/* One test passes nearly every request. */
+static bool is_plainly_valid(const struct call *call)
+{
+    const slotgate_request *r = call->request;
+    size_t sizes = r->ip.size | r->token.size | r->user.size | r->channel.size | r->model.size |
+                   r->token_plan.size | r->user_plan.size | r->id.size;
+    uint64_t amounts =
+        call->counts.input | call->counts.output | r->requests | call->cost_nanodollars;
+    return sizes < SLOTGATE_TEXT_MAX && amounts <= CALL_AMOUNT_MAX / 2 && !r->group.data;
+}
+
+ALWAYS_INLINE struct party *add_party(struct call *call, unsigned role, enum tier tier,
+                                      uint64_t tag, slotgate_text text)
+{
+    struct party *party = &call->parties[role];
+    party->tag = tag;
+    party->slot = table_guess(call->worker, tier, tag);
+    party->asked_plan = NULL;
+    party->text = text;
+    party->whole = NULL;
+    party->changed_at = 0;
+    party->tier = tier;
+    party->named = false;
+    worker_set_hazard(call->worker, role, tag);
+    call->roles |= 1U << role;
+    return party;
+}
+
+ALWAYS_INLINE void add_text(struct call *call, enum role role, enum tier tier, slotgate_text text)
+{
+    if (text.data)
+        add_party(call, role, tier, hash_text(&call->worker->policy->secret, text.data, text.size),
+                  text);
+}
+
+static int add_ip(struct call *call, slotgate_text ip)
+{
+    const struct policy *policy = call->worker->policy;
+    if (!address_parse_ipv4(ip.data, ip.size, &call->address) &&
+        !address_parse(ip.data, ip.size, &call->address))
+        return error_set(SLOTGATE_ERROR_INVALID,
+                         "the ip is not an address such as 192.0.2.1 or 2001:db8::1, with no port");
+    struct address network = hash_network_of(call->address, policy->ipv6_prefix);
+    uint64_t tag = hash_pair(&policy->secret, network.high, network.low);
+    add_party(call, ROLE_IP, TIER_IP, tag, ip)->network = network;
+    return 0;
+}
+
+static int ask_for_plan(struct call *call, enum role role, slotgate_text name)
+{
+    const struct policy *policy = call->worker->policy;
+    policy_ref found = policy_find(policy, &policy->plans, name.data, name.size);
+    const struct policy_plan *plan = policy_at(policy, found);
+    if (!found)
+        return error_set(SLOTGATE_ERROR_UNKNOWN_PLAN, "the config has no plan named \"%.*s\"",
+                         (int)name.size, name.data);
+    if (call_has(call, role))
+        call->parties[role].asked_plan = policy_at(policy, plan->profile);
+    return 0;
+}
+
+static void add_linked(struct call *call, enum role role, enum tier tier, struct policy_key key)
+{
+    slotgate_text name = {policy_at(call->worker->policy, key.name.bytes), key.name.size};
+    add_party(call, role, tier, key.tag, name)->named = true;
+}
+
+/* A token brings its user and its pool. A user that the request names too is counted once. */
+static void follow_token(struct call *call, const struct policy_entry *entry)
+{
+    call->low_priority |= (entry->flags & ENTRY_LOW_PRIORITY) != 0;
+    if (call->mode == CALL_REROUTE || !(entry->user.tag || entry->pool.tag))
+        return;
+    if (entry->user.tag && !call_has(call, ROLE_USER))
+        add_linked(call, ROLE_USER, TIER_USER, entry->user);
+    else if (entry->user.tag && entry->user.tag != call->parties[ROLE_USER].tag)
+        add_linked(call, ROLE_OWNER, TIER_USER, entry->user);
+    if (entry->pool.tag)
+        add_linked(call, ROLE_POOL, TIER_POOL, entry->pool);
+    worker_publish_hazards(call->worker, call->roles);
+}
+
+static int add_request(struct call *call)
+{
+    const slotgate_request *request = call->request;
+    if (call->token) {
+        slotgate_text name = {call->token->name.bytes, call->token->name.size};
+        add_party(call, ROLE_TOKEN, TIER_TOKEN, call->token->tag, name)->named = true;
+    } else {
+        add_text(call, ROLE_TOKEN, TIER_TOKEN, request->token);
+    }
+    add_text(call, ROLE_USER, TIER_USER, request->user);
+    int result = request->ip.data ? add_ip(call, request->ip) : 0;
+    add_text(call, ROLE_CHANNEL, TIER_CHANNEL, request->channel);
+    if (call->mode != CALL_CHECK)
+        add_text(call, ROLE_MODEL, TIER_MODEL, request->model);
+    add_party(call, ROLE_GLOBAL, TIER_GLOBAL, GLOBAL_TAG, (slotgate_text){"", 0});
+    return result;
+}
+
+int call_gather(struct call *call)
+{
+    struct worker *worker = call->worker;
+    const slotgate_request *request = call->request;
+    int result = likely(is_plainly_valid(call)) ? 0 : check_sizes(call);
+    call->roles = 0;
+    call->model = request->model;
+    call->channel = request->channel;
+    call->price_known = false;
+    call->low_priority = request->priority == SLOTGATE_PRIORITY_LOW;
+    if (result < 0 || (result = add_request(call)) < 0)
+        return result;
+    worker_publish_hazards(worker, call->roles);
+
+    if (call_has(call, ROLE_TOKEN)) {
+        party_locate(worker, &call->parties[ROLE_TOKEN]);
+        if (call->parties[ROLE_TOKEN].entry)
+            follow_token(call, call->parties[ROLE_TOKEN].entry);
+    }
+    if (request->token_plan.data && (result = ask_for_plan(call, ROLE_TOKEN, request->token_plan)))
+        return result;
+    if (request->user_plan.data && (result = ask_for_plan(call, ROLE_USER, request->user_plan)))
+        return result;
+    if (call->mode == CALL_REROUTE)
+        call->roles &= 1U << ROLE_CHANNEL | 1U << ROLE_MODEL;
+    for (uint32_t roles = call->roles; roles; roles &= roles - 1) {
+        unsigned role = (unsigned)__builtin_ctz(roles);
+        if (role != ROLE_TOKEN)
+            party_locate(worker, &call->parties[role]);
+        if (role != ROLE_MODEL)
+            party_choose_profile(worker, &call->parties[role]);
+    }
+    return 0;
+}
+
+static void locate_late(struct call *call, unsigned role)
+{
+    worker_publish_hazards(call->worker, call->roles);
+    party_locate(call->worker, &call->parties[role]);
+}
+
+void call_set_channel(struct call *call, slotgate_text channel)
+{
+    call->channel = channel;
+    call->roles &= ~(1U << (ROLE_COUNT + ROLE_CHANNEL));
+    add_text(call, ROLE_CHANNEL, TIER_CHANNEL, channel);
+    locate_late(call, ROLE_CHANNEL);
+    party_choose_profile(call->worker, &call->parties[ROLE_CHANNEL]);
+}
+
+void call_set_model(struct call *call, slotgate_text model)
+{
+    call->model = model;
+    call->price_known = false;
+    call->roles &= (1U << ROLE_COUNT) - 1;
+    if (call->mode != CALL_CHECK) {
+        add_text(call, ROLE_MODEL, TIER_MODEL, model);
+        locate_late(call, ROLE_MODEL);
+    }
+}
+
+struct party *call_narrow(struct call *call, enum role role)
+{
+    const struct key_secret *secret = &call->worker->policy->secret;
+    const struct party *whole = &call->parties[role];
+    unsigned narrow = ROLE_COUNT + role;
+    if (!call_has(call, narrow)) {
+        /* Requests that name no model share one counter, as if it were the empty name. */
+        slotgate_text model = call->model.data ? call->model : (slotgate_text){"", 0};
+        struct key_name name;
+        key_name_of_text(&name, TIER_MODEL, model.data, model.size);
+        uint64_t tag = whole->tag ^ hash_model(secret, &name);
+        add_party(call, narrow, whole->tier, tag, model)->whole = whole;
+        locate_late(call, narrow);
+    }
+    return &call->parties[narrow];
+}

@@ -1,0 +1,89 @@
+/* Finishes and retires holds on seats and quotas. */
+#include "client/engine/hold.h"
+
+void hold_acknowledge(const struct worker *worker, shared_word *tally, uint64_t stamp)
+{
+    struct hold *hold = worker_place(worker, (segment_ref)(stamp >> 8));
+    union hold_status seen = {.bits = atomic_load(&hold->status.bits)}, done = {.bits = seen.bits};
+    uint64_t expected = seen.bits;
+    done.done[stamp & 3] = 1;
+    /* Stamps are retired before their record is reused, so while this one stands, what we read is
+     * its hold. If the swap then fails, the hold has moved on, and the step was marked. */
+    if (tally_stamp(word_load(tally)) == stamp)
+        atomic_compare_exchange_strong(&hold->status.bits, &expected, done.bits);
+}
+
+ALWAYS_INLINE void apply(const struct worker *worker, struct hold *hold, enum hold_step step,
+                         shared_word *tally, int64_t change)
+{
+    uint128 seen;
+    while (!hold_is_done(hold, step) && hold_begin(worker, hold, step, tally, &seen) &&
+           !hold_commit(worker, hold, step, tally, seen, change))
+        continue;
+}
+
+uint64_t hold_own_part(const struct hold *hold, uint64_t usage)
+{
+    return hold->flags & HOLD_SPILLS ? amount_least(usage, atomic_load(&hold->mark)) : usage;
+}
+
+/* The quota takes what fits under its limit at the moment of the swap. That part is noted first. It
+ * only falls as the tally rises, so a finisher that was stopped cannot note a wrong one later. */
+static void charge_what_fits(const struct worker *worker, struct hold *hold, struct cell *cell,
+                             uint64_t usage)
+{
+    for (unsigned tries = 0; tries < WALK_MAX; tries++) {
+        uint128 seen;
+        uint64_t noted = atomic_load(&hold->mark);
+        if (!hold_begin(worker, hold, STEP_CHARGE, &cell->word, &seen))
+            return;
+        uint64_t room =
+            tally_label(seen) > hold->label
+                ? hold->amount
+                : amount_left(atomic_load(&cell->quota.term), tally_value_in(seen, hold->label));
+        uint64_t own = amount_least(usage, room);
+        if (atomic_compare_exchange_strong(&hold->mark, &noted, own) &&
+            hold_commit(worker, hold, STEP_CHARGE, &cell->word, seen, (int64_t)own))
+            return;
+    }
+}
+
+static int64_t held_amount(const struct hold *hold)
+{
+    return (int64_t)(hold->amount & AMOUNT_MAX);
+}
+
+/* Usage is charged before its hold is released, so in between it counts twice and never not at
+ * all. */
+void hold_finish(const struct worker *worker, struct hold *hold, struct hold *spill, uint64_t usage)
+{
+    struct cell *cell = worker_cell(worker, hold->status.cell);
+    if (!cell)
+        return;
+    apply(worker, hold, STEP_TAKE, &cell->quota.held, held_amount(hold));
+    if (spill) {
+        charge_what_fits(worker, hold, cell, usage);
+        hold_finish(worker, spill, NULL, usage - hold_own_part(hold, usage));
+    } else if (usage) {
+        apply(worker, hold, STEP_CHARGE, &cell->word, (int64_t)usage);
+    }
+    apply(worker, hold, STEP_RELEASE, &cell->quota.held, -held_amount(hold));
+}
+
+/* The stamp keeps its other bits, so that the tally never returns to a value that a stopped worker
+ * has read. */
+static void retire(shared_word *tally, uint64_t stamp)
+{
+    uint128 seen = word_load(tally);
+    while (tally_stamp(seen) == stamp && !word_swap(tally, &seen, seen | STEP_RETIRED))
+        continue;
+}
+
+void hold_retire(const struct worker *worker, struct hold *hold)
+{
+    struct cell *cell = worker_cell(worker, hold->status.cell);
+    if (!cell)
+        return;
+    retire(&cell->word, hold_stamp(worker, hold, STEP_CHARGE));
+    retire(&cell->quota.held, hold_stamp(worker, hold, STEP_RELEASE));
+}

@@ -1,0 +1,191 @@
+/* Tests a call against every limit and block of its parties, taking nothing. */
+#include "client/engine/call.h"
+
+#include "client/error.h"
+#include "proto/address_set.h"
+#include "proto/tally.h"
+
+static bool refuses_nothing(const struct call *call)
+{
+    const struct worker *worker = call->worker;
+    uint32_t until = atomic_load_explicit(&worker->policy->shadow_until, memory_order_relaxed);
+    return until && worker_unix_seconds(worker) < until;
+}
+
+static void note_shadowed(struct call *call, int tier, uint8_t reason)
+{
+    if (!call->verdict.shadowed) {
+        call->verdict.shadowed = reason;
+        call->verdict.shadowed_tier = (uint8_t)tier;
+    }
+}
+
+void call_refuse(struct call *call, int tier, struct shortfall shortfall, const struct claim *claim)
+{
+    struct verdict *verdict = &call->verdict;
+    if (tier != SLOTGATE_TIER_NONE && refuses_nothing(call)) {
+        note_shadowed(call, tier, shortfall.reason);
+        return;
+    }
+    verdict->channel_refuses |= tier == TIER_CHANNEL;
+    if (!verdict->shortfall.reason) {
+        verdict->shortfall = shortfall;
+        verdict->tier = (int8_t)tier;
+        verdict->claim = claim;
+        return;
+    }
+    verdict->shortfall.hopeless |= shortfall.hopeless;
+    if (shortfall.wait_ns > verdict->shortfall.wait_ns) {
+        verdict->shortfall.wait_ns = shortfall.wait_ns;
+        verdict->shortfall.firm = shortfall.firm;
+    }
+}
+
+bool call_find_cost(struct call *call)
+{
+    if (!call->price_known) {
+        call->price_known = true;
+        call->price = call->model.data
+                          ? policy_price(call->worker->policy, call->model.data, call->model.size)
+                          : NULL;
+        if (!call->has_cost)
+            call->cost_nanodollars =
+                call->price ? amount_least(price_cost(call->price, &call->counts), CALL_AMOUNT_MAX)
+                            : 0;
+    }
+    return call->has_cost || call->price;
+}
+
+enum { NEEDS_NOTHING = 1 };
+
+/* What a money limit must have room for. A call that costs nothing passes even a spent one. */
+static int money_needed(struct call *call, const struct party *party,
+                        const struct policy_limit *limit, uint64_t *amount)
+{
+    if (call_find_cost(call)) {
+        *amount = call->cost_nanodollars;
+        bool is_free = call->has_cost ? *amount == 0 : call->price->free;
+        return is_free ? NEEDS_NOTHING : 0;
+    }
+    *amount = 0;
+    bool spends = call->model.data ||
+                  (call->mode != CALL_CHECK &&
+                   (call->mode != CALL_CONSUME || call->counts.input + call->counts.output));
+    if (!spends || limit->flags & LIMIT_SHADOW ||
+        (call->mode != CALL_CONSUME && refuses_nothing(call)))
+        return 0;
+    if (!call->model.data)
+        return error_set(SLOTGATE_ERROR_NO_PRICE,
+                         "a money limit on the %s tier applies, so give a model or a cost",
+                         tier_names[party->tier]);
+    return error_set(SLOTGATE_ERROR_NO_PRICE,
+                     "a money limit on the %s tier applies, and the model \"%.*s\" has no price by "
+                     "the token: add it to `prices`, or give a cost",
+                     tier_names[party->tier], (int)call->model.size, call->model.data);
+}
+
+/* Returns whether the claim stays in the call. */
+static bool judge_shortfall(struct call *call, struct claim *claim, uint64_t need)
+{
+    bool is_shadow = claim->limit->flags & LIMIT_SHADOW;
+    if (call->mode == CALL_CONSUME)
+        return !is_shadow || claim->room;
+    struct shortfall shortfall = claim_shortfall(call->worker, claim, need);
+    if (is_shadow) {
+        note_shadowed(call, claim->party->tier, shortfall.reason);
+        return false;
+    }
+    call_refuse(call, claim->party->tier, shortfall, claim);
+    /* While nothing is refused, seats and budgets stay true, and rates run up no debt. */
+    claim->forced = true;
+    return call->verdict.shortfall.reason || claim->limit->kind >= KIND_CONCURRENT;
+}
+
+ALWAYS_INLINE int judge_limit(struct call *call, enum role role, const struct policy_limit *limit)
+{
+    struct party *party = &call->parties[role];
+    uint64_t need, amount;
+    if (likely(limit->unit == UNIT_REQUESTS)) {
+        if (call->mode == CALL_CONSUME)
+            return 0;
+        need = limit->kind == KIND_CONCURRENT ? 1 : call_requests(call);
+        amount = limit->kind == KIND_CONCURRENT && call->mode == CALL_CHECK ? 0 : need;
+    } else {
+        amount = call->counts.input + call->counts.output;
+        int result = limit->unit == UNIT_MONEY ? money_needed(call, party, limit, &amount) : 0;
+        if (result < 0)
+            return result;
+        need = amount ? amount : result != NEEDS_NOTHING;
+        amount = call->mode == CALL_CHECK ? 0 : amount;
+    }
+
+    struct claim *claim = &call->claims[call->claim_count];
+    claim->limit = limit;
+    claim->party = unlikely(limit->flags & LIMIT_EACH_MODEL) ? call_narrow(call, role) : party;
+    claim_read(call->worker, claim, call->low_priority);
+    if (unlikely(!claim_fits(claim, need, amount)) && !judge_shortfall(call, claim, need))
+        return 0;
+    claim->forced |= call->mode == CALL_CONSUME;
+    call->claim_count++;
+    if (unlikely(claim_spills(claim)))
+        call->claims[call->claim_count++].forced = claim->forced;
+    return 0;
+}
+
+static bool is_listed(const struct call *call, policy_ref set)
+{
+    return set && address_set_contains(policy_at(call->worker->policy, set), call->address);
+}
+
+static void block(struct call *call, const struct party *party, uint32_t until)
+{
+    uint64_t wait_ns =
+        until == FOREVER ? WAIT_NEVER : until * NS_PER_SECOND - worker_unix_ns(call->worker);
+    call_refuse(call, party->tier, (struct shortfall){wait_ns, REASON_BLOCKED, false, true}, NULL);
+}
+
+ALWAYS_INLINE void screen(struct call *call, const struct party *party)
+{
+    const struct worker *worker = call->worker;
+    const struct policy *policy = worker->policy;
+    const struct policy_entry *entry = party->entry;
+    if (party->tier == TIER_IP &&
+        (is_listed(call, policy->denied) ||
+         is_listed(call, atomic_load_explicit(&policy->blocked, memory_order_acquire))))
+        block(call, party, FOREVER);
+    if (policy->tiers[party->tier].deny_unknown && !(entry && entry->flags & ENTRY_LISTED) &&
+        !(party->tier == TIER_IP && is_listed(call, policy->allowed)))
+        block(call, party, FOREVER);
+    if (entry && entry->blocked_until > worker_unix_seconds(worker))
+        block(call, party, entry->blocked_until);
+    if (party->tier == TIER_CHANNEL && (entry || party_memory(worker, party))) {
+        uint64_t wait_ns = amount_left(party_cooldown_until(worker, party), worker->now);
+        if (wait_ns)
+            call_refuse(call, TIER_CHANNEL,
+                        (struct shortfall){wait_ns, REASON_COOLDOWN, false, true}, NULL);
+    }
+}
+
+int call_judge(struct call *call)
+{
+    call->verdict = (struct verdict){.tier = SLOTGATE_TIER_NONE};
+    call->claim_count = 0;
+    for (uint32_t roles = call->roles & ((1U << ROLE_MODEL) - 1); roles; roles &= roles - 1) {
+        enum role role = (enum role)__builtin_ctz(roles);
+        const struct policy_profile *profile = call->parties[role].profile;
+        if (call->mode != CALL_CONSUME)
+            screen(call, &call->parties[role]);
+        if (role == ROLE_IP && is_listed(call, call->worker->policy->allowed))
+            continue;
+        for (uint32_t i = 0; i < profile->count; i++) {
+            const struct policy_limit *limit = &profile->limits[i];
+            if (unlikely(limit->model.bytes) &&
+                !limit_applies_to(call->worker->policy, limit, call->model.data, call->model.size))
+                continue;
+            int result = judge_limit(call, role, limit);
+            if (unlikely(result < 0))
+                return result;
+        }
+    }
+    return 0;
+}

@@ -1,0 +1,17 @@
+client_libclient_la_SOURCES += client/engine/worker.h
+client_libclient_la_SOURCES += client/engine/bucket.c client/engine/bucket.h
+client_libclient_la_SOURCES += client/engine/call.c client/engine/call.h
+client_libclient_la_SOURCES += client/engine/claim.c client/engine/claim.h
+client_libclient_la_SOURCES += client/engine/clock.c client/engine/clock.h
+client_libclient_la_SOURCES += client/engine/hold.c client/engine/hold.h
+client_libclient_la_SOURCES += client/engine/lease.c client/engine/lease.h
+client_libclient_la_SOURCES += client/engine/party.c client/engine/party.h
+client_libclient_la_SOURCES += client/engine/pool.c client/engine/pool.h
+client_libclient_la_SOURCES += client/engine/quota.c client/engine/quota.h
+client_libclient_la_SOURCES += client/engine/table.c client/engine/table.h
+client_libclient_la_SOURCES += client/engine/window.c client/engine/window.h
+client_libclient_la_SOURCES += client/engine/commit.c
+client_libclient_la_SOURCES += client/engine/gather.c
+client_libclient_la_SOURCES += client/engine/judge.c
+client_libclient_la_SOURCES += client/engine/route.c
+client_libclient_la_SOURCES += client/engine/tell.c

@@ -1,0 +1,58 @@
+/* Claims and frees blocks. */
+#include "client/engine/pool.h"
+
+#include <string.h>
+
+enum { PROBES_MAX = 48 };
+
+static const struct pool *pool_of(const struct worker *worker, enum tier tier, unsigned kind)
+{
+    return &worker->policy->geometry.tables[tier].pools[kind];
+}
+
+void *pool_claim(const struct worker *worker, enum tier tier, unsigned kind, uint64_t hash,
+                 uint8_t mark)
+{
+    const struct pool *pool = pool_of(worker, tier, kind);
+    uint64_t size = pool_size(pool, pool_extent_count(pool));
+    size_t block_bytes = pool_block_bytes(kind);
+    for (unsigned probe = 0; size && probe < PROBES_MAX; probe++) {
+        uint64_t index = pool_scale(hash, size);
+        const struct extent *extent = pool_extent_of(pool, &index);
+        struct pool_place home = pool_place_in(worker, extent, index, block_bytes);
+        uint32_t vacant = pool_match(home.mark, MARK_FREE) |
+                          pool_match(home.mark + MARK_WINDOW, MARK_FREE) << MARK_WINDOW;
+        for (; vacant; vacant &= vacant - 1) {
+            unsigned step = (unsigned)__builtin_ctz(vacant);
+            uint8_t expected = MARK_FREE;
+            if (index + step < extent->count &&
+                atomic_compare_exchange_strong(&home.mark[step], &expected, mark))
+                return home.block + step * block_bytes;
+        }
+        hash += UINT64_C(0x9e3779b97f4a7c15);
+    }
+    return NULL;
+}
+
+_Atomic uint8_t *pool_mark_of(const struct worker *worker, enum tier tier, unsigned kind,
+                              const void *block)
+{
+    const struct pool *pool = pool_of(worker, tier, kind);
+    uint32_t ref = worker_ref(worker, block), refs = pool_block_bytes(kind) / SEGMENT_REF_BYTES;
+    for (uint32_t i = 0; i < pool_extent_count(pool); i++) {
+        const struct extent *extent = &pool->extents[i];
+        uint32_t distance = ref - extent->blocks;
+        if (ref >= extent->blocks && distance / refs < extent->count && distance % refs == 0)
+            return pool_place_in(worker, extent, distance / refs, 0).mark;
+    }
+    return NULL;
+}
+
+void pool_free(const struct worker *worker, enum tier tier, unsigned kind, void *block)
+{
+    _Atomic uint8_t *mark = block ? pool_mark_of(worker, tier, kind, block) : NULL;
+    if (!mark)
+        return;
+    memset(block, 0, pool_block_bytes(kind));
+    atomic_store_explicit(mark, MARK_FREE, memory_order_release);
+}

@@ -1,0 +1,141 @@
+/* One thread's view of the segment: its record there, its policy and its clock. */
+#pragma once
+
+#include "client/engine/clock.h"
+#include "proto/policy.h"
+#include "proto/segment.h"
+
+#define likely(condition) __builtin_expect(!!(condition), 1)
+#define unlikely(condition) __builtin_expect(!!(condition), 0)
+#define ALWAYS_INLINE static inline __attribute__((always_inline))
+
+/* Bounds every walk of a list in the segment, which the daemon must survive finding circular. */
+enum { WALK_MAX = 4096 };
+
+/* A thread that has gone this long without a sample takes one. */
+enum { SAMPLE_PATIENCE_NS = 20000000 };
+
+struct sampler {
+    uint32_t countdown, weight, stride;
+    uint64_t sampled_at;
+};
+
+struct worker {
+    struct segment_header *header; /* and the segment's base */
+    struct worker_record *record;
+    const struct policy *policy;
+    const _Atomic uint64_t *backed_bytes;
+    uint64_t now;
+    uint32_t revision;
+    bool wary; /* in the daemon, which takes nothing in the segment on trust */
+    struct clock clock;
+    struct sampler sampler;
+    uint64_t random;
+    uint32_t identity;
+    uint32_t lease_cursor;
+};
+
+/* The block at `ref`, or NULL for 0 or a place outside the segment. */
+static inline void *worker_block(const struct worker *worker, segment_ref ref, size_t size)
+{
+    uint64_t offset = (uint64_t)ref * SEGMENT_REF_BYTES;
+    uint64_t backed = atomic_load_explicit(worker->backed_bytes, memory_order_acquire);
+    return ref && offset + size <= backed ? (char *)worker->header + offset : NULL;
+}
+
+/* For places that the policy gives, which are always right. */
+static inline void *worker_place(const struct worker *worker, segment_ref ref)
+{
+    return (char *)worker->header + (uint64_t)ref * SEGMENT_REF_BYTES;
+}
+
+static inline segment_ref worker_ref(const struct worker *worker, const void *block)
+{
+    return (segment_ref)(((const char *)block - (char *)worker->header) / SEGMENT_REF_BYTES);
+}
+
+static inline struct cell *worker_cell(const struct worker *worker, segment_ref ref)
+{
+    return worker_block(worker, ref, sizeof(struct cell));
+}
+
+static inline struct key_slot *worker_slot(const struct worker *worker, segment_ref ref)
+{
+    return worker_block(worker, ref, sizeof(struct key_slot));
+}
+
+static inline uint64_t worker_read_clock(struct worker *worker)
+{
+    if (unlikely(!clock_extrapolate(&worker->clock, &worker->now)))
+        worker->now = clock_renew(&worker->clock);
+    return worker->now;
+}
+
+static inline uint64_t worker_unix_ns(const struct worker *worker)
+{
+    return worker->now + worker->clock.unix_offset_ns;
+}
+
+static inline uint32_t worker_unix_seconds(const struct worker *worker)
+{
+    return (uint32_t)(worker_unix_ns(worker) / NS_PER_SECOND);
+}
+
+static inline double worker_unix_time_in(const struct worker *worker, uint64_t wait_ns)
+{
+    return (double)(int64_t)worker_unix_ns(worker) * 1e-9 + (double)(int64_t)wait_ns * 1e-9;
+}
+
+/* Uniform below `bound`. Not for secrets. */
+static inline uint64_t worker_random(struct worker *worker, uint64_t bound)
+{
+    worker->random = worker->random * UINT64_C(6364136223846793005) + 1;
+    return (uint64_t)((uint128)worker->random * bound >> 64);
+}
+
+/* For a counter that only this thread writes. */
+static inline void worker_count(_Atomic uint64_t *counter)
+{
+    atomic_store_explicit(counter, atomic_load_explicit(counter, memory_order_relaxed) + 1,
+                          memory_order_release);
+}
+
+static inline struct refusal_counts *worker_refusals(const struct worker *worker)
+{
+    return &worker->header->refusals[worker->identity % STATISTICS_SHARDS];
+}
+
+static inline bool sampler_is_due(const struct worker *worker)
+{
+    return worker->sampler.countdown == 0 ||
+           worker->now - worker->sampler.sampled_at > SAMPLE_PATIENCE_NS;
+}
+
+/* Hazards keep the keeper from reusing a key, its chain or a lease under a call, however long that
+ * call is stopped. Set them, publish them, and only then look. The keeper does the reverse: it
+ * condemns, fences, and then reads the hazards, so one of the two sees the other. */
+static inline void worker_set_hazard(struct worker *worker, unsigned index, uint64_t tag)
+{
+    atomic_store_explicit(&worker->record->hazards[index], tag, memory_order_relaxed);
+}
+
+static inline void worker_publish_hazards(struct worker *worker, uint32_t mask)
+{
+    atomic_exchange(&worker->record->hazard_mask, mask);
+#ifndef __x86_64__
+    atomic_thread_fence(memory_order_seq_cst);
+#endif
+}
+
+static inline void worker_guard(struct worker *worker, unsigned index, uint64_t tag)
+{
+    worker_set_hazard(worker, index, tag);
+    uint32_t mask = atomic_load_explicit(&worker->record->hazard_mask, memory_order_relaxed);
+    worker_publish_hazards(worker, mask | 1U << index);
+}
+
+static inline void worker_leave(struct worker *worker)
+{
+    atomic_store_explicit(&worker->record->lease_hazard, 0, memory_order_release);
+    atomic_store_explicit(&worker->record->hazard_mask, 0, memory_order_release);
+}

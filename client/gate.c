@@ -1,0 +1,203 @@
+/* Opens and closes gates, and keeps their threads attached. */
+#include "client/gate.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "client/error.h"
+
+/* A daemon silent for this long may have been restarted on a new segment. */
+#define SILENCE_NS (2 * NS_PER_SECOND)
+#define PROBE_INTERVAL_NS NS_PER_SECOND
+
+struct thread_link {
+    struct gate_thread *thread;
+    struct thread_link *next;
+};
+
+/* No lock guards it, so a fork can leave none held. */
+struct slotgate {
+    uint64_t serial;
+    struct attachment *_Atomic attachment;
+    struct thread_link *_Atomic threads;
+    pthread_key_t thread_key;
+    char socket_path[];
+};
+
+_Thread_local struct gate_cache gate_last __attribute__((tls_model("initial-exec")));
+
+/* The worker stays attached for the next thread, since leases that it opened may be in use. */
+static void release_thread(void *thread)
+{
+    const void *self = &gate_last;
+    gate_last.gate_serial = 0;
+    atomic_compare_exchange_strong(&((struct gate_thread *)thread)->owner, &self, NULL);
+}
+
+static struct gate_thread *add_thread(slotgate *gate)
+{
+    struct thread_link *link = malloc(sizeof *link);
+    struct gate_thread *thread =
+        mmap(NULL, sizeof *thread, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (!link || thread == MAP_FAILED || madvise(thread, sizeof *thread, MADV_WIPEONFORK) != 0) {
+        error_set(SLOTGATE_ERROR_SYSTEM, "cannot map a page for this thread: %m");
+        if (thread != MAP_FAILED)
+            munmap(thread, sizeof *thread);
+        free(link);
+        return NULL;
+    }
+    thread->owner = &gate_last;
+    *link = (struct thread_link){thread, atomic_load(&gate->threads)};
+    while (!atomic_compare_exchange_weak(&gate->threads, &link->next, link))
+        continue;
+    return thread;
+}
+
+static struct gate_thread *own_thread(slotgate *gate)
+{
+    struct gate_thread *thread = pthread_getspecific(gate->thread_key);
+    if (thread && atomic_load(&thread->owner) == &gate_last)
+        return thread;
+    struct thread_link *link = atomic_load(&gate->threads);
+    for (const void *none = NULL;
+         link && !atomic_compare_exchange_strong(&link->thread->owner, &none, &gate_last);
+         none = NULL)
+        link = link->next;
+    thread = link ? link->thread : add_thread(gate);
+    pthread_setspecific(gate->thread_key, thread);
+    return thread;
+}
+
+static void detach(struct gate_thread *thread)
+{
+    if (!thread->attachment)
+        return;
+    attachment_leave(&thread->worker, thread->lock);
+    if (thread->connection >= 0)
+        close(thread->connection);
+    thread->attachment = NULL;
+}
+
+static bool attach(slotgate *gate, struct gate_thread *thread)
+{
+    struct attachment *attachment = atomic_load(&gate->attachment);
+    if (thread->attachment == attachment)
+        return attachment_refresh(attachment, &thread->worker) == 0;
+    detach(thread);
+    if (attachment_join(attachment, &thread->worker, &thread->lock) < 0)
+        return false;
+    thread->attachment = attachment;
+    thread->connection = -1;
+    return true;
+}
+
+/* Without this, workers would go on counting in a segment that someone has removed. */
+static bool follow_new_segment(slotgate *gate)
+{
+    struct attachment *older = atomic_load(&gate->attachment), *newer;
+    if (!attachment_is_replaced(older, gate->socket_path) ||
+        attachment_open(gate->socket_path, &newer) < 0)
+        return false;
+    newer->older = older;
+    if (!atomic_compare_exchange_strong(&gate->attachment, &older, newer))
+        attachment_close(newer);
+    return true;
+}
+
+static bool is_time_to_probe(struct gate_thread *thread)
+{
+    struct worker *worker = &thread->worker;
+    if (worker_read_clock(worker) < thread->probe_at ||
+        worker->now < atomic_load(&worker->header->heartbeat_ns) + SILENCE_NS)
+        return false;
+    thread->probe_at = worker->now + PROBE_INTERVAL_NS;
+    return true;
+}
+
+struct worker *gate_enter_slowly(slotgate *gate)
+{
+    gate_last.gate_serial = 0;
+    struct gate_thread *thread = own_thread(gate);
+    if (!thread)
+        return NULL;
+    bool attached = attach(gate, thread);
+    if ((!attached || is_time_to_probe(thread)) && follow_new_segment(gate)) {
+        attached = attach(gate, thread);
+        if (attached)
+            worker_read_clock(&thread->worker);
+    }
+    if (!attached)
+        return NULL;
+    gate_last = (struct gate_cache){gate->serial, thread};
+    return &thread->worker;
+}
+
+static int open_on(struct attachment *attachment, const char *socket_path, slotgate **result)
+{
+    static _Atomic uint64_t gates_opened;
+    slotgate *gate = calloc(1, sizeof *gate + strlen(socket_path) + 1);
+    if (!gate || pthread_key_create(&gate->thread_key, release_thread) != 0) {
+        free(gate);
+        attachment_close(attachment);
+        return error_set(SLOTGATE_ERROR_SYSTEM, "out of memory, or too many gates are open");
+    }
+    gate->serial = ++gates_opened;
+    gate->attachment = attachment;
+    memcpy(gate->socket_path, socket_path, strlen(socket_path) + 1);
+    *result = gate;
+    return 0;
+}
+
+int slotgate_open(const char *socket_path, slotgate **gate)
+{
+    struct attachment *attachment;
+    *gate = NULL;
+    if (!socket_path)
+        socket_path = getenv("SLOTGATE_SOCKET");
+    if (!socket_path || !*socket_path)
+        socket_path = SLOTGATE_DEFAULT_SOCKET;
+    int result = attachment_open(socket_path, &attachment);
+    return result < 0 ? result : open_on(attachment, socket_path, gate);
+}
+
+int gate_open_own(const char *path, const char *policy_path, slotgate **gate)
+{
+    struct attachment *attachment;
+    int result = attachment_open_own(path, policy_path, &attachment);
+    return result < 0 ? result : open_on(attachment, "", gate);
+}
+
+void slotgate_close(slotgate *gate)
+{
+    if (!gate)
+        return;
+    pthread_key_delete(gate->thread_key);
+    for (struct thread_link *link = gate->threads, *next; link; link = next) {
+        next = link->next;
+        detach(link->thread);
+        munmap(link->thread, sizeof *link->thread);
+        free(link);
+    }
+    for (struct attachment *attachment = gate->attachment, *older; attachment; attachment = older) {
+        older = attachment->older;
+        attachment_close(attachment);
+    }
+    free(gate);
+}
+
+const char *gate_socket_path(const slotgate *gate)
+{
+    return gate->socket_path;
+}
+
+int *gate_connection(slotgate *gate)
+{
+    return gate_enter(gate) ? &gate_last.thread->connection : NULL;
+}
+
+struct attachment *gate_attachment(slotgate *gate)
+{
+    return atomic_load(&gate->attachment);
+}

@@ -1,0 +1,49 @@
+/* A gate gives each thread that calls it a worker of its own, anew after a fork. */
+#pragma once
+
+#include "client/attachment.h"
+#include "client/slotgate.h"
+
+/* It lives in a page that a fork wipes, so a child finds it ownerless with no system call. */
+struct gate_thread {
+    struct worker worker;
+    const void *_Atomic owner; /* the thread's gate_last */
+    struct attachment *attachment;
+    void *lock;
+    int connection;
+    uint64_t probe_at; /* when next to look for a new segment, if the daemon stays silent */
+};
+
+struct gate_cache {
+    uint64_t gate_serial;
+    struct gate_thread *thread;
+};
+
+/* Initial-exec is the kind of thread-local storage that costs no call. */
+extern _Thread_local struct gate_cache gate_last __attribute__((tls_model("initial-exec")));
+
+struct worker *gate_enter_slowly(slotgate *gate);
+
+/* This thread's worker, on the policy in force and with the time read, or NULL with the error
+ * set. */
+ALWAYS_INLINE struct worker *gate_enter(slotgate *gate)
+{
+    /* A gate begins with its serial. */
+    if (likely(gate_last.gate_serial == *(const uint64_t *)gate &&
+               atomic_load_explicit(&gate_last.thread->owner, memory_order_relaxed) ==
+                   &gate_last)) {
+        struct worker *worker = &gate_last.thread->worker;
+        uint32_t revision = atomic_load_explicit(&worker->header->revision, memory_order_acquire);
+        if (likely(revision == worker->revision && clock_extrapolate(&worker->clock, &worker->now)))
+            return worker;
+    }
+    return gate_enter_slowly(gate);
+}
+
+const char *gate_socket_path(const slotgate *gate);
+/* This thread's own descriptor for the socket, -1 when not connected. NULL with the error set. */
+int *gate_connection(slotgate *gate);
+
+/* For the daemon: a gate on files that may have no name yet, whose workers are wary. */
+int gate_open_own(const char *path, const char *policy_path, slotgate **gate);
+struct attachment *gate_attachment(slotgate *gate);

@@ -1,0 +1,171 @@
+/* The calls on an open lease: update, settle, cancel and abandon. */
+#include "client/consume.h"
+#include "client/error.h"
+#include "client/gate.h"
+#include "client/ticket.h"
+#include "proto/tally.h"
+
+int usage_to_counts(const slotgate_usage *usage, struct token_counts *counts)
+{
+    *counts =
+        (struct token_counts){usage->input_tokens, usage->output_tokens, usage->cache_read_tokens,
+                              usage->cache_write_tokens, usage->reasoning_tokens};
+    uint64_t all = counts->input | counts->output | (counts->input + counts->output) |
+                   counts->cache_read | counts->cache_write |
+                   (usage->has_cost ? usage->cost_nanodollars : 0);
+    if (all > CALL_AMOUNT_MAX)
+        return error_set(SLOTGATE_ERROR_INVALID,
+                         "an amount is negative or too large; one call counts less than 2^50");
+    if (counts->cache_read + counts->cache_write > counts->input ||
+        counts->reasoning > counts->output)
+        return error_set(SLOTGATE_ERROR_INVALID,
+                         "cached tokens must be counted in the input tokens too, and reasoning "
+                         "tokens in the output tokens");
+    return 0;
+}
+
+/* With neither a cost nor a price, the cost given at the acquire stands: it is never free. */
+static int price_usage(const struct ticket *ticket, const slotgate_usage *usage,
+                       struct lease_usage *priced)
+{
+    struct token_counts counts;
+    int result = usage_to_counts(usage, &counts);
+    if (result < 0)
+        return result;
+    *priced = (struct lease_usage){counts.input, counts.output, ticket->estimate.cost_nanodollars};
+    if (usage->has_cost)
+        priced->cost_nanodollars = usage->cost_nanodollars;
+    else if (ticket->price.step_count)
+        priced->cost_nanodollars =
+            amount_least(price_cost(&ticket->price, &counts), CALL_AMOUNT_MAX);
+    return 0;
+}
+
+int ticket_closed_error(void)
+{
+    return error_set(SLOTGATE_ERROR_CLOSED, "the lease has ended");
+}
+
+bool ticket_find(struct worker *worker, const struct ticket *ticket, uint64_t serial,
+                 struct lease *lease)
+{
+    return serial && ticket->segment_id == worker->policy->geometry.segment_id &&
+           lease_find(worker, serial, lease) && lease->state.phase == PHASE_OPEN;
+}
+
+bool ticket_end_record(struct worker *worker, const struct ticket *ticket, uint64_t serial,
+                       const struct lease_usage *usage)
+{
+    struct lease lease;
+    for (bool open = ticket_find(worker, ticket, serial, &lease); open;
+         open = lease.state.phase == PHASE_OPEN)
+        if (lease_end(worker, &lease, usage))
+            return true;
+    return false;
+}
+
+static bool update_record(struct worker *worker, const struct ticket *ticket, uint64_t serial,
+                          const struct lease_usage *usage)
+{
+    struct lease lease;
+    for (bool open = ticket_find(worker, ticket, serial, &lease); open;
+         open = lease.state.phase == PHASE_OPEN) {
+        atomic_store(&lease.record->expires_at_ns, worker->now + ticket->ttl_ns);
+        if (lease_update(&lease, usage))
+            return true;
+    }
+    return false;
+}
+
+int slotgate_update(slotgate *gate, slotgate_lease *lease, const slotgate_usage *usage)
+{
+    struct ticket *ticket = ticket_of(lease);
+    struct lease_usage priced;
+    int result = ticket->standing != TICKET_OPEN ? ticket_closed_error()
+                 : usage                         ? price_usage(ticket, usage, &priced)
+                                                 : 0;
+    if (result < 0)
+        return result;
+    struct worker *worker = gate_enter(gate);
+    if (!worker)
+        return SLOTGATE_ERROR_NO_SEGMENT;
+    bool updated = update_record(worker, ticket, ticket->serial, usage ? &priced : NULL);
+    update_record(worker, ticket, ticket->channel_serial, usage ? &priced : NULL);
+    worker_leave(worker);
+    return updated ? 0 : ticket_closed_error();
+}
+
+/* Ends one record, or has the daemon correct it if it has expired. */
+static int settle_record(slotgate *gate, const struct ticket *ticket, uint64_t serial,
+                         const struct lease_usage *usage)
+{
+    struct worker *worker = gate_enter(gate);
+    if (!worker)
+        return SLOTGATE_ERROR_NO_SEGMENT;
+    bool ended = ticket_end_record(worker, ticket, serial, usage);
+    worker_leave(worker);
+    if (likely(ended) || !usage)
+        return 0;
+    slotgate_usage late = {.input_tokens = usage->input_tokens,
+                           .output_tokens = usage->output_tokens,
+                           .cost_nanodollars = usage->cost_nanodollars,
+                           .has_cost = true};
+    return consume_lease(gate, ticket->segment_id, serial, &late);
+}
+
+static int settle_ticket(slotgate *gate, struct ticket *ticket, const struct lease_usage *usage)
+{
+    int result = 0;
+    if (ticket->channel_serial)
+        result = settle_record(gate, ticket, ticket->channel_serial, usage);
+    if (result == 0 && usage)
+        ticket->channel_serial = 0;
+    int main_result = settle_record(gate, ticket, ticket->serial, usage);
+    if (main_result == 0)
+        ticket->standing = usage ? TICKET_SETTLED : TICKET_ESTIMATED;
+    return main_result ? main_result : result;
+}
+
+static bool can_settle(const struct ticket *ticket)
+{
+    return ticket->standing == TICKET_OPEN || ticket->standing == TICKET_ESTIMATED;
+}
+
+int slotgate_settle(slotgate *gate, slotgate_lease *lease, const slotgate_usage *usage, int flags)
+{
+    struct ticket *ticket = ticket_of(lease);
+    struct lease_usage priced;
+    bool durable = flags & SLOTGATE_DURABLE;
+    int result = 0;
+    if (!usage)
+        return error_set(SLOTGATE_ERROR_INVALID, "a settle needs the usage");
+    /* A durable settle that timed out may be sent again. */
+    if (!can_settle(ticket) && !(durable && ticket->standing == TICKET_SETTLED))
+        return ticket_closed_error();
+    if (can_settle(ticket) && (result = price_usage(ticket, usage, &priced)) == 0)
+        result = settle_ticket(gate, ticket, &priced);
+    return result == 0 && durable ? consume_lease(gate, ticket->segment_id, ticket->serial, NULL)
+                                  : result;
+}
+
+int slotgate_cancel(slotgate *gate, slotgate_lease *lease)
+{
+    struct ticket *ticket = ticket_of(lease);
+    return can_settle(ticket) ? settle_ticket(gate, ticket, &(struct lease_usage){0})
+                              : ticket_closed_error();
+}
+
+int slotgate_abandon(slotgate *gate, slotgate_lease *lease, bool failed)
+{
+    struct ticket *ticket = ticket_of(lease);
+    if (ticket->standing != TICKET_OPEN)
+        return ticket_closed_error();
+    struct worker *worker = gate_enter(gate);
+    if (!worker)
+        return SLOTGATE_ERROR_NO_SEGMENT;
+    struct lease record;
+    bool cancels =
+        failed && ticket_find(worker, ticket, ticket->serial, &record) && !record.state.updated;
+    worker_leave(worker);
+    return settle_ticket(gate, ticket, cancels ? &(struct lease_usage){0} : NULL);
+}

@@ -1,0 +1,246 @@
+/* Saves, restores, corrects and clears counters on the ledger's behalf. */
+#include "daemon/segment/harvest.h"
+
+#include "client/engine/quota.h"
+#include "daemon/segment/inspect.h"
+#include "daemon/segment/room.h"
+#include "daemon/segment/subject.h"
+#include "daemon/segment/sweep.h"
+#include "proto/tally.h"
+
+struct saving {
+    void (*count)(const struct quota_amount *, void *);
+    void (*memory)(const struct key_memory *, void *);
+    void *context;
+};
+
+static void save_total(const struct saving *saving, const struct key *key, struct cell *cell,
+                       uint32_t shape, uint128 tally)
+{
+    uint32_t label = tally_label(tally);
+    struct quota_amount total = {
+        .key = key,
+        .shape = shape,
+        .ends_at = label,
+        .overage_per_mille = shape_purse(shape) == SPILL_OVERAGE ? (uint32_t)cell->quota.term : 0,
+        .amount = tally_value(tally),
+    };
+    if (label)
+        saving->count(&total, saving->context);
+}
+
+/* The keeper leaves a key alone while a cell of it is marked, so this needs no hazard. */
+static void save_cell(const struct worker *worker, enum tier tier, struct cell *cell,
+                      const struct saving *saving)
+{
+    struct key key;
+    uint32_t shape = *(volatile uint32_t *)&cell->shape;
+    if (!table_read_key(worker, tier, worker_slot(worker, cell->owner), &key))
+        return;
+    if (shape == SHAPE_MEMORY) {
+        struct key_memory memory = {&key, cell->memory.plan_id, cell->memory.first_use_at};
+        saving->memory(&memory, saving->context);
+    } else if (subject_is_quota_shape(shape) && shape_unit(shape) == UNIT_REQUESTS) {
+        save_total(saving, &key, cell, shape, word_load(&cell->quota.held));
+        save_total(saving, &key, cell, shape, word_load(&cell->word));
+    }
+}
+
+/* With `saving` NULL, the cells that were being saved are now saved. */
+static void pass_over_marks(const struct worker *worker, enum tier tier,
+                            const struct extent *extent, const struct saving *saving)
+{
+    for (uint64_t at = 0; at < extent->count; at += MARK_WINDOW) {
+        struct pool_place first = pool_place_in(worker, extent, at, sizeof(struct cell));
+        uint32_t marked = pool_match(first.mark, MARK_SAVING) |
+                          (saving ? pool_match(first.mark, MARK_CHANGED) : 0);
+        for (; marked && at + (unsigned)__builtin_ctz(marked) < extent->count;
+             marked &= marked - 1) {
+            unsigned step = (unsigned)__builtin_ctz(marked);
+            uint8_t mark = saving ? MARK_CHANGED : MARK_SAVING;
+            /* The mark changes before the cell is read, so a later change marks it again. */
+            atomic_compare_exchange_strong(&first.mark[step], &mark,
+                                           saving ? MARK_SAVING : MARK_TAKEN);
+            if (saving)
+                save_cell(worker, tier, (struct cell *)first.block + step, saving);
+        }
+    }
+}
+
+static void pass_over_cells(struct segment *segment, const struct saving *saving)
+{
+    const struct worker *worker = segment_worker(segment);
+    for (enum tier tier = 0; tier < TIER_COUNT; tier++) {
+        const struct pool *pool = &worker->policy->geometry.tables[tier].pools[POOL_CELLS];
+        for (uint32_t i = 0; i < pool_extent_count(pool); i++)
+            pass_over_marks(worker, tier, &pool->extents[i], saving);
+    }
+}
+
+void harvest_counts(struct segment *segment, void (*count)(const struct quota_amount *, void *),
+                    void (*memory)(const struct key_memory *, void *), void *context)
+{
+    pass_over_cells(segment, &(struct saving){count, memory, context});
+}
+
+void harvest_counts_saved(struct segment *segment)
+{
+    pass_over_cells(segment, NULL);
+}
+
+static struct cell *obtain_counter(struct worker *worker, const struct quota_amount *counter)
+{
+    struct subject subject;
+    subject_open(worker, counter->key, true, &subject);
+    return party_make_name(worker, subject.party)
+               ? table_obtain_cell(worker, counter->key->tier, subject.party->slot, counter->shape,
+                                   0)
+               : NULL;
+}
+
+void harvest_correct(struct segment *segment, const struct quota_amount *counter, int64_t change)
+{
+    struct worker *worker = segment_worker(segment);
+    struct cell *cell = obtain_counter(worker, counter);
+    if (cell)
+        quota_adjust(cell, counter->ends_at, change);
+    worker_leave(worker);
+}
+
+bool harvest_restore_counter(struct segment *segment, const struct quota_amount *total,
+                             GError **error)
+{
+    struct worker *worker = segment_worker(segment);
+    enum tier tier = total->key->tier;
+    struct cell *cell;
+    while (!(cell = obtain_counter(worker, total))) {
+        bool lacks_keys = room_fill(worker, tier, POOL_KEYS) > room_fill(worker, tier, POOL_CELLS);
+        unsigned kind = lacks_keys ? POOL_KEYS : POOL_CELLS;
+        if (!room_grow(segment, tier, kind, room_size(worker, tier, kind), error))
+            break;
+    }
+    if (cell)
+        quota_adjust(cell, total->ends_at, (int64_t)MIN(total->amount, AMOUNT_MAX));
+    worker_leave(worker);
+    return cell;
+}
+
+void harvest_restore_memory(struct segment *segment, const struct key_memory *memory)
+{
+    struct worker *worker = segment_worker(segment);
+    enum tier tier = memory->key->tier;
+    struct subject subject;
+    subject_open(worker, memory->key, true, &subject);
+    struct cell *cell = party_make_memory(worker, subject.party);
+    if (!cell && subject.party->slot &&
+        room_grow(segment, tier, POOL_CELLS, room_size(worker, tier, POOL_CELLS), NULL))
+        cell = party_make_memory(worker, subject.party);
+    if (cell) {
+        cell->memory.plan_id = memory->plan_id;
+        cell->memory.first_use_at = memory->first_use_at;
+    }
+    worker_leave(worker);
+}
+
+void harvest_charge_rates(struct segment *segment, const struct key *key,
+                          const struct key_name *model, uint64_t tokens, uint64_t nanodollars)
+{
+    struct worker *worker = segment_worker(segment);
+    struct key narrowed = *key;
+    key_narrow_to_model(&narrowed, &worker->policy->secret, model ? model->bytes : "",
+                        model ? model->size : 0);
+    struct subject subject;
+    subject_open(worker, &narrowed, true, &subject);
+    const struct policy_profile *profile = subject.whole.profile;
+    for (const struct policy_limit *limit = profile->limits;
+         limit < profile->limits + profile->count; limit++) {
+        if (limit->kind > KIND_WINDOW || limit->unit == UNIT_REQUESTS ||
+            !limit_applies_to(worker->policy, limit, model ? model->bytes : NULL,
+                              narrowed.model.size))
+            continue;
+        struct claim claim = {.limit = limit};
+        claim.party = limit->flags & LIMIT_EACH_MODEL ? &subject.narrow : &subject.whole;
+        claim_read(worker, &claim, false);
+        claim.amount = limit->unit == UNIT_MONEY ? nanodollars : tokens;
+        claim.forced = true;
+        if (claim.amount && claim_prepare(worker, &claim))
+            claim_take(worker, &claim);
+    }
+    worker_leave(worker);
+}
+
+struct forgetting {
+    const struct key *key;
+    GArray *tags;
+};
+
+static void note_per_model(const struct key *found, void *context)
+{
+    struct forgetting *forgetting = context;
+    const struct key_name *name = &forgetting->key->name;
+    if (found->per_model && found->name.size == name->size &&
+        memcmp(found->name.bytes, name->bytes, name->size) == 0)
+        g_array_append_val(forgetting->tags, found->tag);
+}
+
+struct lease_search {
+    struct key_slot *slot;
+    bool found;
+};
+
+static void note_leased(struct key_slot *slot, void *context)
+{
+    struct lease_search *search = context;
+    search->found |= slot == search->slot;
+}
+
+static void clear_slot(const struct worker *worker, enum tier tier, struct key_slot *slot)
+{
+    word_store(&slot->rate, 0);
+    unsigned steps = 0;
+    for (struct cell *cell = NULL; (cell = table_next_cell(worker, slot, cell, &steps));) {
+        enum kind kind = shape_kind(cell->shape);
+        uint128 seen = word_load(&cell->word);
+        if (kind == KIND_WINDOW)
+            window_clear(cell);
+        else
+            while (!word_swap(&cell->word, &seen, kind == KIND_QUOTA ? tally_stamp(seen) : 0))
+                continue;
+        if (cell->shape == SHAPE_MEMORY ||
+            (kind == KIND_QUOTA && shape_unit(cell->shape) == UNIT_REQUESTS))
+            word_store(&cell->quota.held, 0);
+        _Atomic uint8_t *mark = pool_mark_of(worker, tier, POOL_CELLS, cell);
+        if (mark)
+            *mark = MARK_TAKEN;
+    }
+}
+
+static struct key_slot *guard_slot(struct worker *worker, enum tier tier, uint64_t tag)
+{
+    uint64_t binding;
+    worker_guard(worker, 0, tag);
+    struct key_slot *slot = table_find(worker, tier, tag, &binding);
+    return slot && table_revive(slot, &binding) ? slot : NULL;
+}
+
+bool harvest_forget(struct segment *segment, const struct key *key)
+{
+    g_autoptr(GArray) tags = g_array_new(false, false, sizeof key->tag);
+    g_array_append_val(tags, key->tag);
+    struct forgetting forgetting = {.key = key, .tags = tags};
+    uint64_t cursor = 0;
+    inspect_keys(segment, key->tier, &cursor, SIZE_MAX, note_per_model, &forgetting);
+
+    struct worker *worker = segment_worker(segment);
+    struct lease_search search = {0};
+    for (guint i = 0; i < tags->len; i++)
+        if ((search.slot = guard_slot(worker, key->tier, g_array_index(tags, uint64_t, i))))
+            sweep_each_leased(worker, note_leased, &search);
+    for (guint i = 0; i < tags->len && !search.found; i++) {
+        struct key_slot *slot = guard_slot(worker, key->tier, g_array_index(tags, uint64_t, i));
+        if (slot)
+            clear_slot(worker, key->tier, slot);
+    }
+    worker_leave(worker);
+    return !search.found;
+}

@@ -1,0 +1,10 @@
+daemon_libdaemon_la_SOURCES += daemon/segment/state.h daemon/segment/counters.c daemon/segment/statistics.c
+daemon_libdaemon_la_SOURCES += daemon/segment/files.c daemon/segment/files.h
+daemon_libdaemon_la_SOURCES += daemon/segment/harvest.c daemon/segment/harvest.h
+daemon_libdaemon_la_SOURCES += daemon/segment/inspect.c daemon/segment/inspect.h
+daemon_libdaemon_la_SOURCES += daemon/segment/keeper.c daemon/segment/keeper.h
+daemon_libdaemon_la_SOURCES += daemon/segment/reap.c daemon/segment/reap.h
+daemon_libdaemon_la_SOURCES += daemon/segment/room.c daemon/segment/room.h
+daemon_libdaemon_la_SOURCES += daemon/segment/segment.c daemon/segment/segment.h
+daemon_libdaemon_la_SOURCES += daemon/segment/subject.c daemon/segment/subject.h
+daemon_libdaemon_la_SOURCES += daemon/segment/sweep.c daemon/segment/sweep.h

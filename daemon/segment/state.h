@@ -1,0 +1,45 @@
+/* What the files of this folder share about an open segment. */
+#pragma once
+
+#include "client/gate.h"
+#include "daemon/segment/segment.h"
+
+#define SEGMENT_ERROR g_quark_from_static_string("slotgate-segment")
+
+/* Saves a scan of the leases while none is in use. */
+struct lease_watch {
+    uint64_t claimed, scan_by;
+    bool busy;
+};
+
+struct keeper;
+
+struct segment {
+    char *name, *path, *signpost_path; /* all NULL if private */
+    gid_t group;
+    int lock_file, file, policy_file;
+    bool adopted;
+    slotgate *gate;
+    struct segment_header *header;
+    struct keeper *keeper;
+
+    GMutex room_lock; /* guards the policy's replacement, its geometry and its revision */
+    struct policy *policy;
+
+    GMutex reap_lock; /* only its holder frees leases, or finishes ones that may be freed */
+    struct lease_watch harvest_watch;
+    uint64_t harvest_cursor, sample_cursor, virtual_epoch_ns;
+    _Atomic uint64_t keys_reclaimed[TABLE_COUNT], leases_expired, leases_orphaned;
+};
+
+/* This thread's worker, with no hazard set. It waits out a lack of descriptors or memory. */
+struct worker *segment_worker(struct segment *segment);
+
+/* Writes what the header says of the policy, if that differs. The caller has the room lock. */
+void segment_write_header(struct segment *segment);
+
+/* The records that threads have used, whatever the header says. */
+static inline uint32_t segment_worker_count(const struct segment_header *header)
+{
+    return MIN(atomic_load(&header->worker_count), WORKERS_MAX);
+}

@@ -1,0 +1,44 @@
+/* Finds the slots of a key that is known by its name and tag. */
+#include "daemon/segment/subject.h"
+
+#include "proto/hash.h"
+
+static void open_party(struct worker *worker, struct party *party, unsigned hazard, bool to_change)
+{
+    worker_guard(worker, hazard, party->tag);
+    party->slot = party->tag ? table_find(worker, party->tier, party->tag, &party->binding) : NULL;
+    if (to_change)
+        party_bind(worker, party);
+    else
+        party_resolve(worker, party);
+}
+
+void subject_open(struct worker *worker, const struct key *key, bool to_change,
+                  struct subject *subject)
+{
+    uint64_t narrowing =
+        key->per_model && key->tag ? hash_model(&worker->policy->secret, &key->model) : 0;
+    subject->whole = (struct party){.tag = key->tag ^ narrowing,
+                                    .tier = key->tier,
+                                    .named = true,
+                                    .text = {key->name.bytes, key->name.size}};
+    subject->party = &subject->whole;
+    open_party(worker, &subject->whole, 0, to_change);
+    if (key->tier < TIER_COUNT)
+        party_choose_profile(worker, &subject->whole);
+    if (!key->per_model)
+        return;
+    subject->narrow = (struct party){.tag = key->tag,
+                                     .tier = key->tier,
+                                     .named = true,
+                                     .text = {key->model.bytes, key->model.size},
+                                     .whole = &subject->whole};
+    subject->party = &subject->narrow;
+    open_party(worker, &subject->narrow, 1, to_change);
+}
+
+bool subject_is_quota_shape(uint32_t shape)
+{
+    return shape_kind(shape) == KIND_QUOTA && shape_unit(shape) < UNIT_COUNT &&
+           shape_period(shape) < PERIOD_COUNT && shape_purse(shape) < SPILL_COUNT;
+}

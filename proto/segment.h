@@ -1,0 +1,215 @@
+/* The bytes of the shared segment. docs/segment.md explains how they are used. */
+#pragma once
+
+#include "proto/geometry.h"
+#include "proto/key.h"
+#include "proto/word.h"
+
+/* "SLOTGT" and the layout's version. The policy file carries it too. */
+#define SEGMENT_SIGNATURE UINT64_C(0x534c4f5447540001)
+#define SEGMENT_FOLDER "/dev/shm"
+#define POLICY_SUFFIX ".policy"
+/* Beside the socket, this file holds the segment's name, and stays while the daemon is down. */
+#define SIGNPOST_SUFFIX ".segment"
+
+enum {
+    WORKERS_MAX = 4096,
+    HAZARDS_MAX = 16,
+    STATISTICS_SHARDS = 16,
+    SAMPLES_MAX = 8192,
+    SAMPLE_USER_MAX = 56,
+    LEASE_HOLDS = 8,
+    LEASE_INDEX_BITS = 24,
+    MARK_WINDOW = 16, /* marks that one probe reads; an extent's marks are padded by two of these */
+};
+
+/* A key's mark is a byte of its tag. These are for cells and rings. */
+enum mark { MARK_FREE, MARK_TAKEN, MARK_CHANGED, MARK_SAVING };
+
+/* A binding caches the key's policy entry (high half) for one revision (above the flags). */
+enum binding_flag {
+    BINDING_LINKED = 1,    /* the slot is in its bucket's chain */
+    BINDING_REMEMBERS = 2, /* it may have a memory cell */
+    BINDING_CONDEMNED = 4, /* idle when the keeper last looked; any user clears this */
+    BINDING_DEAD = 8,
+    BINDING_FLAG_BITS = 4,
+    REVISION_MASK = (1 << 28) - 1,
+};
+
+struct key_slot {
+    shared_word rate; /* the key's first plain rate needs no cell */
+    _Atomic uint64_t tag;
+    _Atomic uint64_t binding;
+    _Atomic uint32_t rate_length; /* which rate that is: see rate_length_code */
+    _Atomic segment_ref cells;    /* a list, pushed at its head and freed only with the key */
+    _Atomic segment_ref chain;    /* the next slot of the bucket */
+    _Atomic segment_ref name;
+};
+
+/* The shape of the cell that holds what a key remembers. */
+enum { SHAPE_MEMORY = KIND_COUNT };
+
+/* One counter of one key. */
+struct cell {
+    shared_word word; /* a bucket, a window's open entry, or a quota's tally of usage */
+    segment_ref next, owner;
+    uint32_t shape;
+    _Atomic uint32_t calendar; /* quotas: the zone and anchor that `moved` was worked out for */
+    union {
+        struct {
+            uint64_t length_ns;
+            _Atomic uint64_t refunded; /* units, ever */
+        } rate;
+        struct {
+            uint64_t length_ns;
+            _Atomic segment_ref rings[RING_LEVELS];
+            _Atomic uint32_t base_hint;
+        } window;
+        struct {
+            /* A tally of seats or of holds. Request quotas hold nothing, and keep their last closed
+             * period here until the ledger has it. */
+            shared_word held;
+            _Atomic uint64_t term;  /* a quota that spills: its limit. Overage: its multiplier. */
+            _Atomic uint64_t moved; /* a label, then the time that its period now ends */
+        } quota;
+        struct {
+            _Atomic uint32_t plan_id, first_use_at;
+            _Atomic uint64_t cooldown_until_ns;
+        } memory;
+    };
+};
+
+/* A key's name and then its model's, in as many cells as they take. */
+struct name_cell {
+    segment_ref more;
+    uint16_t name_size, model_size; /* NAME_NO_MODEL unless the slot is per model */
+    char bytes[56];
+};
+enum { NAME_NO_MODEL = UINT16_MAX };
+
+static inline uint32_t ring_entries(unsigned level)
+{
+    return level == 0 ? 8 : level == 1 ? 64 : 1024;
+}
+
+static inline uint32_t pool_block_bytes(unsigned kind)
+{
+    return kind == POOL_KEYS    ? sizeof(struct key_slot)
+           : kind == POOL_CELLS ? sizeof(struct cell)
+                                : ring_entries(kind - POOL_RINGS) * sizeof(shared_word);
+}
+
+enum hold_step { STEP_TAKE, STEP_CHARGE, STEP_RELEASE, STEP_COUNT, STEP_RETIRED = STEP_COUNT };
+
+enum hold_flag { HOLD_SPILLS = 1 /* into the next hold */, HOLD_IS_SPILL = 2 };
+
+union hold_status {
+    _Atomic uint64_t bits;
+    struct {
+        segment_ref cell;
+        uint8_t generation;
+        _Atomic uint8_t done[STEP_COUNT];
+    };
+};
+
+/* What a lease has in one counter. */
+struct hold {
+    union hold_status status;
+    uint64_t amount;
+    /* A quota that spills: its own part of the usage. A rate: when the charge is repaid, plus the
+     * refunds before it. A window: its entry's expiry. */
+    _Atomic uint64_t mark;
+    uint32_t label; /* a quota's period, a rate's code, or a window entry's number */
+    uint8_t kind : 4, unit : 4;
+    uint8_t tier, flags;
+    _Atomic uint8_t dropped; /* by a reroute: it is charged nothing */
+};
+
+struct lease_usage {
+    uint64_t input_tokens, output_tokens, cost_nanodollars;
+};
+
+enum lease_flag { LEASE_HAS_ID = 1, LEASE_PRICED = 2, LEASE_CHARGES_ONLY = 4 };
+
+struct lease_record {
+    uint64_t serial; /* how often the record has been used, then its index */
+    _Atomic uint64_t expires_at_ns;
+    uint64_t began_unix_ns;
+    uint64_t requests; /* in an extension: the serial of the lease that it belongs to */
+    struct lease_usage usage[2];
+    uint8_t id[16];
+    _Atomic segment_ref keys[TABLE_COUNT - TIER_TOKEN]; /* from the token on */
+    segment_ref more;                                   /* an extension, for further holds */
+    uint32_t flags, spare;
+    struct hold holds[LEASE_HOLDS];
+};
+
+enum lease_phase {
+    PHASE_FREE,
+    PHASE_CLAIMED, /* being written; it holds nothing */
+    PHASE_OPENING, /* its holds are being taken */
+    PHASE_OPEN,
+    PHASE_ENDED,   /* to be booked */
+    PHASE_ABORTED, /* never opened, so only to be given back */
+    PHASE_BOOKED,
+    PHASE_EXTENSION,
+};
+
+/* Kept apart from the records, so that a scan reads 8 bytes a lease. */
+union lease_state {
+    uint64_t bits;
+    struct {
+        uint64_t phase : 3;
+        uint64_t usage_side : 1; /* which of the record's two usages is whole */
+        uint64_t updated : 1, estimated : 1;
+        uint64_t hold_count : 10;
+        uint64_t owner : 24; /* see worker_identity */
+        uint64_t generation : 24;
+    };
+};
+
+/* One attached thread. It holds an open-file lock on the segment's byte of the same index. */
+struct worker_record {
+    _Alignas(64) _Atomic uint32_t hazard_mask; /* which hazards are set; 0 between calls */
+    _Atomic segment_ref lease_hazard;
+    _Atomic uint64_t admitted;
+    _Atomic uint64_t hazards[HAZARDS_MAX]; /* tags of the keys that its call may touch */
+    _Atomic uint64_t leases_claimed;
+    _Atomic uint32_t incarnation; /* rises with each thread that takes the record */
+    _Atomic uint8_t attached, in_daemon;
+};
+
+static inline uint32_t worker_identity(uint32_t index, uint32_t incarnation)
+{
+    return (incarnation * WORKERS_MAX + index) & 0xffffff;
+}
+
+struct sample {
+    _Atomic uint64_t number; /* its place in the stream plus one, or 0 while it is written */
+    uint32_t weight;
+    uint8_t reason, tier, tiers, user_size;
+    char token[KEY_DIGEST_SIZE], ip[24], user[SAMPLE_USER_MAX];
+};
+
+struct refusal_counts {
+    _Alignas(64) _Atomic uint64_t refused[TIER_COUNT][REASON_COUNT];
+    _Atomic uint64_t shadowed[TIER_COUNT][REASON_COUNT];
+};
+
+struct segment_header {
+    uint64_t signature, id;
+    _Atomic uint32_t revision, policy_serial;
+    _Alignas(64) _Atomic uint64_t heartbeat_ns;
+    _Atomic uint32_t sample_interval_ns;
+    _Atomic uint32_t worker_count; /* records ever used */
+    _Alignas(64) _Atomic uint64_t sample_count;
+    struct refusal_counts refusals[STATISTICS_SHARDS];
+    struct worker_record workers[WORKERS_MAX];
+    struct sample samples[SAMPLES_MAX];
+};
+
+_Static_assert(sizeof(struct key_slot) == 48, "layout");
+_Static_assert(sizeof(struct cell) == 64 && sizeof(struct name_cell) == 64, "layout");
+_Static_assert(sizeof(struct hold) == 32 && sizeof(union lease_state) == 8, "layout");
+_Static_assert(sizeof(struct lease_record) == 384, "layout");
+_Static_assert(sizeof(struct worker_record) == 192 && sizeof(struct sample) == 128, "layout");
