@@ -13,12 +13,13 @@ static bool check_plan(const struct config *config, const char *plan, GError **e
 {
     if (config_find_plan(config, plan))
         return true;
-    g_autofree const char **names = g_new(const char *, config->plan_count);
+    const char **names = g_new(const char *, config->plan_count);
     for (size_t at = 0; at < config->plan_count; at++)
         names[at] = config->plans[at].name;
     g_autofree char *shown = g_utf8_make_valid(plan, -1);
     g_autofree char *advice = config->plan_count ? suggest_phrase(plan, names, config->plan_count)
                                                  : g_strdup("it has no `plans`");
+    g_free(names);
     g_set_error(error, POLICY_ERROR, 0, "the config has no plan \"%s\" (%s)", shown, advice);
     return false;
 }
@@ -48,7 +49,8 @@ bool policy_check_override(const struct config *config, const struct override *r
     if (record->plan)
         return check_plan(config, record->plan, error);
     struct config_limit limits[PROFILE_LIMITS_MAX];
-    return !record->limits || profile_parse_limits(config, record->limits, limits, error);
+    size_t count;
+    return !record->limits || profile_parse_limits(config, record->limits, limits, &count, error);
 }
 
 static char *subject_of(const struct override *record)
@@ -94,13 +96,13 @@ static policy_ref write_networks(struct writer *writer, const struct network *ne
 
 static void write_blocked(struct writer *writer, const struct overrides *overrides)
 {
-    g_autofree struct network *networks =
-        g_new(struct network, overrides_count(overrides, OVERRIDE_NETWORK));
+    struct network *networks = g_new(struct network, overrides_count(overrides, OVERRIDE_NETWORK));
     size_t count = 0;
     for (const struct override *record = overrides_first(overrides, OVERRIDE_NETWORK); record;
          record = overrides_next(overrides, record))
         networks[count++] = record->network;
     policy_ref set = write_networks(writer, networks, count);
+    g_free(networks);
     /* Release: a reader sees the old set or the whole new one, whenever the daemon is killed. */
     if (!writer->failed)
         atomic_store_explicit(&writer->policy->blocked, set, memory_order_release);

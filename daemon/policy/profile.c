@@ -122,10 +122,10 @@ policy_ref profile_of_override(struct writer *writer, const struct config *confi
     if (record->plan)
         return plan_named(writer->policy, record->plan);
     struct config_limit limits[PROFILE_LIMITS_MAX];
-    if (!record->limits || !profile_parse_limits(config, record->limits, limits, NULL))
+    size_t count;
+    if (!record->limits || !profile_parse_limits(config, record->limits, limits, &count, NULL))
         return 0;
-    return write_profile(writer, (struct config_limits){limits, json_array_size(record->limits)},
-                         NULL);
+    return write_profile(writer, (struct config_limits){limits, count}, NULL);
 }
 
 void profile_offer(struct writer *writer, policy_ref ref)
@@ -141,30 +141,33 @@ void profile_offer(struct writer *writer, policy_ref ref)
 static bool parse_limit(const struct config *config, json_t *object, struct config_limit *limit,
                         GError **error)
 {
-    g_autofree struct config_pair *pairs = g_new(struct config_pair, json_object_size(object));
+    struct config_pair *pairs = g_new(struct config_pair, json_object_size(object));
     size_t count = 0;
+    bool all_text = true;
     for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at)) {
-        pairs[count] = (struct config_pair){json_object_iter_key(at),
-                                            json_string_value(json_object_iter_value(at))};
-        if (!pairs[count++].value) {
-            g_set_error(error, POLICY_ERROR, 0, "a limit's settings must all be text");
-            return false;
-        }
+        const char *value = json_string_value(json_object_iter_value(at));
+        pairs[count++] = (struct config_pair){json_object_iter_key(at), value};
+        all_text &= value != NULL;
     }
-    return config_limit_parse(pairs, count, config->zone, limit, error);
+    if (!all_text)
+        g_set_error(error, POLICY_ERROR, 0, "a limit's settings must all be text");
+    bool parsed = all_text && config_limit_parse(pairs, count, config->zone, limit, error);
+    g_free(pairs);
+    return parsed;
 }
 
 bool profile_parse_limits(const struct config *config, json_t *list,
-                          struct config_limit limits[PROFILE_LIMITS_MAX], GError **error)
+                          struct config_limit limits[PROFILE_LIMITS_MAX], size_t *count,
+                          GError **error)
 {
-    size_t count = json_array_size(list);
-    if (!json_is_array(list) || count > PROFILE_LIMITS_MAX) {
+    *count = json_array_size(list);
+    if (!json_is_array(list) || *count > PROFILE_LIMITS_MAX) {
         g_set_error(error, POLICY_ERROR, 0, "the limits must be a list of at most %d",
                     PROFILE_LIMITS_MAX);
         return false;
     }
-    for (size_t at = 0; at < count; at++)
+    for (size_t at = 0; at < *count; at++)
         if (!parse_limit(config, json_array_get(list, at), &limits[at], error))
             return false;
-    return config_limits_check(limits, count, error);
+    return config_limits_check(limits, *count, error);
 }

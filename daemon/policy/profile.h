@@ -14,6 +14,7 @@ policy_ref profile_of_override(struct writer *writer, const struct config *confi
 /* Lets the writer use a profile that is in the policy, if `ref` is not 0, again. */
 void profile_offer(struct writer *writer, policy_ref ref);
 
-/* Parses a record's `limits`, of which there are json_array_size. */
+/* Parses a record's `limits`. */
 bool profile_parse_limits(const struct config *config, json_t *list,
-                          struct config_limit limits[PROFILE_LIMITS_MAX], GError **error);
+                          struct config_limit limits[PROFILE_LIMITS_MAX], size_t *count,
+                          GError **error);

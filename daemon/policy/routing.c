@@ -26,12 +26,13 @@ static void write_models(struct writer *writer, const struct config *config)
 
 static struct policy_channel channel_of(struct writer *writer, const struct config_key *key)
 {
-    g_autofree struct policy_text *globs = g_new(struct policy_text, key->models.count);
+    struct policy_text *globs = g_new(struct policy_text, key->models.count);
     for (size_t at = 0; at < key->models.count; at++)
         globs[at] = writer_string(writer, key->models.items[at]);
     struct policy_channel channel = {.weight = key->weight};
     channel.name = writer_text(writer, key->stored.bytes, key->stored.size);
     channel.models = write_list(writer, globs, key->models.count, sizeof *globs);
+    g_free(globs);
     return channel;
 }
 
@@ -74,7 +75,7 @@ static void write_groups(struct writer *writer, const struct config_tier *tier)
 static void write_downgrades(struct writer *writer, const struct config *config)
 {
     size_t count = config->downgrade_count;
-    g_autofree struct policy_downgrade *rules = g_new(struct policy_downgrade, count);
+    struct policy_downgrade *rules = g_new(struct policy_downgrade, count);
     for (size_t at = 0; at < count; at++) {
         const struct config_downgrade *given = &config->downgrades[at];
         rules[at].from = writer_string(writer, given->from);
@@ -83,6 +84,7 @@ static void write_downgrades(struct writer *writer, const struct config *config)
         rules[at].at_per_million = given->at_per_million;
     }
     struct policy_list list = write_list(writer, rules, count, sizeof *rules);
+    g_free(rules);
     writer->policy->downgrades = list;
 }
 

@@ -213,7 +213,7 @@ static void read_fields(const json_t *object, struct override *record)
 struct override *override_from_json(const char *identity, const char *json, GError **error)
 {
     json_auto_t *object = json_loads(json, JSON_REJECT_DUPLICATES, NULL);
-    g_autoptr(Override) record = g_new0(struct override, 1);
+    struct override *record = g_new0(struct override, 1);
     read_identity(identity, record);
     read_fields(object, record);
 
@@ -221,7 +221,8 @@ struct override *override_from_json(const char *identity, const char *json, GErr
     g_autofree char *json_again = override_to_json(record);
     json_auto_t *object_again = json_loads(json_again, 0, NULL);
     if (strcmp(identity, identity_again) == 0 && json_equal(object, object_again))
-        return g_steal_pointer(&record);
+        return record;
+    override_free(record);
     g_autofree char *shown = g_strescape(identity, NULL);
     g_set_error(error, OVERRIDE_ERROR, 0,
                 "the stored admin change \"%s\" is damaged, or is from another version; restore "

@@ -296,7 +296,8 @@ START_TEST(tokens_are_found_by_label_or_prefix)
     assert_finds("batch", "test", 0);
     assert_finds("9F86D08", "test", 0);
     assert_finds(DIGEST_OF_TEST, "test", 0);
-    static const char *const unknown[] = {"", "9f86d", "9f86d09", "sk-canary", DIGEST_OF_TEST "0"};
+    static const char *const unknown[] = {"", "9f86d", "9f86d09", "sk-canary",
+                                          (DIGEST_OF_TEST "0")};
     for (size_t at = 0; at < G_N_ELEMENTS(unknown); at++)
         ck_assert_int_eq(look_up(unknown[at], &key), TOKEN_UNKNOWN);
 
