@@ -14,7 +14,7 @@ client_libslotgate_la_LDFLAGS = -version-info 0:0:0 -no-undefined -Wl,-z,nodelet
 include_HEADERS = client/slotgate.h
 pkgconfigdir = $(libdir)/pkgconfig
 pkgconfig_DATA = client/slotgate.pc
-client_libclient_la_SOURCES += client/consume.h
+client_libclient_la_SOURCES += client/consume.c client/consume.h
 client_libclient_la_SOURCES += client/render.c client/usage.c client/forwarded.c
 client_libclient_la_SOURCES += client/exchange.c client/exchange.h
 client_libclient_la_SOURCES += client/admin/admin.c client/admin/field.h
@@ -29,11 +29,13 @@ client_cli_slotgate_SOURCES += client/cli/parse.c client/cli/help.c
 client_cli_slotgate_SOURCES += client/cli/answer.c client/cli/answer.h
 client_cli_slotgate_SOURCES += client/cli/call.c client/cli/call.h
 client_cli_slotgate_SOURCES += client/cli/cell.c client/cli/cell.h
+client_cli_slotgate_SOURCES += client/cli/check.c client/cli/check.h
 client_cli_slotgate_SOURCES += client/cli/csv.c client/cli/csv.h
 client_cli_slotgate_SOURCES += client/cli/export.c client/cli/export.h
 client_cli_slotgate_SOURCES += client/cli/show.c client/cli/show.h
 client_cli_slotgate_SOURCES += client/cli/table.c client/cli/table.h
 client_cli_slotgate_SOURCES += client/cli/text.c client/cli/text.h
+client_cli_slotgate_SOURCES += client/cli/token.c client/cli/token.h
 client_cli_slotgate_SOURCES += client/cli/value.c client/cli/value.h
 
 # Workers need little of the generated protocol code, and its descriptors are mostly pointers.
@@ -43,3 +45,4 @@ client_libclient_la_SOURCES += client/attachment.c client/attachment.h
 client_libclient_la_SOURCES += client/gate.c client/gate.h
 client_libclient_la_SOURCES += client/admit.c client/settle.c client/ticket.h
 include client/engine/local.mk
+dist_man_MANS += docs/man/slotgate.1

@@ -5,6 +5,7 @@
 #include "client/cli/csv.h"
 #include "client/cli/show.h"
 #include "client/cli/text.h"
+#include "client/cli/token.h"
 
 static int fetch(const struct invocation *invocation, const char *call, json_t **answer)
 {
@@ -40,25 +41,21 @@ enum exit_status call_price(struct invocation *invocation)
     return call_and_show(invocation);
 }
 
-/* An admin may name a token. For anyone else, and on standard input, it is the token's text. */
 enum exit_status call_consume(struct invocation *invocation)
 {
     if (!invocation_find(invocation, "input_tokens") &&
         !invocation_find(invocation, "output_tokens") &&
         !invocation_find(invocation, "cost_nanodollars"))
         return text_complain("consume needs --input-tokens, --output-tokens or --cost");
-    slotgate_argument *token = invocation_find(invocation, "token");
+    int named = token_is_named(invocation, 0);
+    if (named < 0)
+        return text_complain("slotgated does not answer; nothing was booked");
+    if (named)
+        invocation_find(invocation, "token")->name = "token_name";
+    /* Consume has no such field: its `token` is always the text. */
     slotgate_argument *literal = invocation_find(invocation, "literal");
     if (literal)
         *literal = invocation->arguments[--invocation->count];
-    if (literal || !token)
-        return call_and_show(invocation);
-
-    json_auto_t *answer = NULL;
-    token->name = "token_name";
-    if (fetch(invocation, "consume", &answer) != SLOTGATE_ERROR_DENIED)
-        return print(invocation, answer, show_consumed);
-    token->name = "token";
     return call_and_show(invocation);
 }
 

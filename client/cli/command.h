@@ -31,7 +31,7 @@ struct parameter {
     const char *help;
 };
 
-enum { OPERANDS_MAX = 3, FLAG_LISTS_MAX = 3, ARGUMENTS_MAX = 256 };
+enum { OPERANDS_MAX = 3, FLAG_LISTS_MAX = 4, ARGUMENTS_MAX = 256 };
 
 struct invocation;
 

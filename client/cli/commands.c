@@ -1,5 +1,6 @@
 /* Every command and flag, declared once: this table drives parsing, help and dispatch. */
 #include "client/cli/call.h"
+#include "client/cli/check.h"
 #include "client/cli/command.h"
 #include "client/cli/export.h"
 #include "client/cli/show.h"
@@ -52,6 +53,11 @@ static const struct parameter token_count_flags[] = {
      "the part of the input that was written to the cache"},
     {"--reasoning-tokens", "N", "reasoning_tokens", PARAMETER_COUNT,
      "the part of the output that was reasoning"},
+    {0},
+};
+
+static const struct parameter token_flags[] = {
+    {"--literal", NULL, "literal", PARAMETER_SWITCH, "the token is its text, not a name or a hash"},
     {0},
 };
 
@@ -117,7 +123,7 @@ const struct command commands[] = {
      .show = show_status},
     {.name = "usage", .summary = "show a key's limits and what is left, or a whole tier's",
      .operands = {TIER, KEY}, .required = 1,
-     .flags = {FLAGS(MODEL("that model's counters, where every model counts apart"))},
+     .flags = {token_flags, FLAGS(MODEL("that model's counters, where every model counts apart"))},
      .examples = "usage user 42\nusage token ci --json\nusage channel\n",
      .show = show_usage},
     {.name = "price", .summary = "say what a call would cost",
@@ -127,8 +133,17 @@ const struct command commands[] = {
      .run = call_price, .show = show_price},
 
     {.heading = "Make the calls that a worker makes",
-     .name = "consume", .summary = "book tokens and cost after the fact",
-     .flags = {request_flags, token_count_flags, FLAGS(COST,
+     .name = "check", .summary = "admit or refuse a request, and count it",
+     .flags = {request_flags, token_flags, FLAGS(
+         {"--group", "GROUP", "group", PARAMETER_TEXT, "pick a channel of this group"},
+         {"--requests", "N", "requests", PARAMETER_COUNT, "count this many requests (default: 1)"},
+         INPUT_TOKENS, OUTPUT_TOKENS, COST,
+         {"--priority", "low|normal", "priority", PARAMETER_TEXT, "the request's priority"},
+         {"--http", NULL, "http", PARAMETER_SWITCH, "print the decision as an HTTP response"})},
+     .examples = "check --ip 192.0.2.7 --user 42\ncheck --token - --http < key.txt\n",
+     .run = check_run},
+    {.name = "consume", .summary = "book tokens and cost after the fact",
+     .flags = {request_flags, token_flags, token_count_flags, FLAGS(COST,
          {"--id", "ID", "id", PARAMETER_TEXT, "usage with this id is booked only once"})},
      .examples = "consume --user 42 --model gpt-4 --input-tokens 900 --output-tokens 500 --id r1\n",
      .run = call_consume, .show = show_consumed},
@@ -136,7 +151,7 @@ const struct command commands[] = {
     {.heading = "Change limits (these outlive a reload and a restart)",
      .name = "set", .summary = "give a key, or a tier's default, a plan or limits",
      .operands = {TIER, KEY}, .required = 1,
-     .flags = {key_flags, limit_flags, note_flags},
+     .flags = {token_flags, key_flags, limit_flags, note_flags},
      .examples = "set user 42 --plan pro\n"
                  "set token ci --rate 100/min --burst 200 --quota '5 USD/day'\n"
                  "set token - --name ci --user 42 < key.txt\n"
@@ -144,7 +159,7 @@ const struct command commands[] = {
      .show = show_changed},
     {.name = "unset", .summary = "undo set, so that the config applies again",
      .operands = {TIER, KEY}, .required = 1,
-     .flags = {unset_flags, note_flags},
+     .flags = {token_flags, unset_flags, note_flags},
      .examples = "unset user 42\nunset token ci --pool\n",
      .show = show_changed},
     {.name = "overrides", .summary = "list the admin's changes that are in force",
@@ -152,12 +167,13 @@ const struct command commands[] = {
      .show = show_overrides},
     {.name = "block", .summary = "refuse a key, or an IP network",
      .operands = {TIER, KEY}, .required = 2,
-     .flags = {FLAGS(FOR("how long: 90s, 15m, 7d (default: until unblocked)")), note_flags},
+     .flags = {token_flags, FLAGS(FOR("how long: 90s, 15m, 7d (default: until unblocked)")),
+               note_flags},
      .examples = "block ip 192.0.2.0/24 --for 1h --reason scraping\n",
      .run = call_block, .show = show_changed},
     {.name = "unblock", .summary = "end a block",
      .operands = {TIER, KEY}, .required = 2,
-     .flags = {note_flags},
+     .flags = {token_flags, note_flags},
      .show = show_changed},
     {.name = "cooldown", .summary = "rest a channel",
      .operands = {TIER, KEY}, .required = 2, .default_tier = "channel",
@@ -166,7 +182,7 @@ const struct command commands[] = {
      .run = call_cooldown, .show = show_changed},
     {.name = "forget", .summary = "remove a key, and keep its totals without its name",
      .operands = {TIER, KEY}, .required = 2,
-     .flags = {note_flags},
+     .flags = {token_flags, note_flags},
      .show = show_changed},
     {.name = "mode", .summary = "stop refusing for a while, or enforce again",
      .operands = {{NULL, "MODE", "mode", PARAMETER_TEXT, "shadow or enforce; none shows it"}},
@@ -180,27 +196,28 @@ const struct command commands[] = {
     {.heading = "Change quotas",
      .name = "reset", .summary = "write off a key's usage in this period",
      .operands = {TIER, KEY}, .required = 2,
-     .flags = {FLAGS(QUOTA,
+     .flags = {token_flags, FLAGS(QUOTA,
          {"--unit", "UNIT", "unit", PARAMETER_TEXT, "only quotas of requests, tokens or usd"},
          MODEL("that model's counter, where every model counts apart")), note_flags},
      .examples = "reset user 42 --quota day --reason 'our outage'\n",
      .show = show_changed},
     {.name = "topup", .summary = "raise a quota for this period",
      .operands = {TIER, KEY, AMOUNT}, .required = 3,
-     .flags = {FLAGS(QUOTA, MODEL("that model's counter, where every model counts apart")),
+     .flags = {token_flags,
+               FLAGS(QUOTA, MODEL("that model's counter, where every model counts apart")),
                note_flags},
      .examples = "topup user 42 '50K tokens' --reason goodwill\n",
      .show = show_changed},
     {.name = "credit", .summary = "pay into a key's prepaid balance",
      .operands = {TIER, KEY, AMOUNT}, .required = 3,
-     .flags = {note_flags},
+     .flags = {token_flags, note_flags},
      .examples = "credit user 42 20 USD --id payment-1001\n",
      .show = show_changed},
 
     {.heading = "Read the books",
      .name = "report", .summary = "sum requests, tokens and cost",
      .operands = {TIER, KEY},
-     .flags = {FLAGS(
+     .flags = {token_flags, FLAGS(
          {"--by", "WHAT", "by", PARAMETER_TEXT, "a row a token, user, pool, channel or model"},
          {"--per", "PERIOD", "per", PARAMETER_TEXT, "a row an hour, day, month or billing period"},
          CSV), date_flags},
@@ -209,7 +226,7 @@ const struct command commands[] = {
      .run = call_report, .show = show_report},
     {.name = "export", .summary = "list line items for invoices, as CSV or JSON",
      .operands = {TIER, KEY},
-     .flags = {FLAGS(
+     .flags = {token_flags, FLAGS(
          {"--after", "ITEM", "after", PARAMETER_COUNT, "begin after this item: the last one seen"},
          {"--most", "N", "most", PARAMETER_COUNT, "stop after this many items"},
          CSV), date_flags},
@@ -217,7 +234,7 @@ const struct command commands[] = {
      .run = export_run},
     {.name = "audit", .summary = "list the admin's changes: who, when and why",
      .operands = {TIER, KEY},
-     .flags = {FLAGS(CSV), date_flags},
+     .flags = {token_flags, FLAGS(CSV), date_flags},
      .examples = "audit user 42\n",
      .run = call_audit, .show = show_audit},
     {0},

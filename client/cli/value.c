@@ -91,7 +91,8 @@ static bool add_token_from_input(struct invocation *invocation, const struct par
         return reject(parameter, "is -, but standard input has no token on its first line");
     if (strlen(token) > SLOTGATE_TEXT_MAX)
         return reject(parameter, "is longer than 4096 bytes");
-    return add(invocation, parameter->argument, token) && add(invocation, "literal", "true");
+    return add(invocation, parameter->argument, token) &&
+           (invocation_find(invocation, "literal") || add(invocation, "literal", "true"));
 }
 
 static bool add_key(struct invocation *invocation, const struct parameter *parameter,
