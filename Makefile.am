@@ -19,4 +19,5 @@ include proto/local.mk
 include client/local.mk
 include metrics/local.mk
 include daemon/local.mk
+include etc/local.mk
 include tests/local.mk

@@ -80,7 +80,7 @@ daemon_libdaemon_la_SOURCES += daemon/control/switches.c
 daemon_libdaemon_la_SOURCES += daemon/control/token_search.c
 daemon_libdaemon_la_SOURCES += daemon/control/usage.c
 
-EXTRA_PROGRAMS += daemon/slotgated
+bin_PROGRAMS += daemon/slotgated
 daemon_slotgated_SOURCES = daemon/main.c
 daemon_slotgated_CPPFLAGS = $(AM_CPPFLAGS) -DSYSCONFDIR='"$(sysconfdir)"'
 daemon_slotgated_LDADD = daemon/libdaemon.la

@@ -6,7 +6,8 @@ tests_unit_unit_SOURCES = tests/unit/main.c tests/unit/suite.h
 tests_unit_unit_SOURCES += tests/unit/http.c tests/unit/metrics.c
 
 # The scenarios drive the built programs, and a worker that uses only the public API.
-EXTRA_PROGRAMS += tests/scenario/worker
+TESTS += tests/scenario/run
+check_PROGRAMS += tests/scenario/worker
 tests_scenario_worker_SOURCES = tests/scenario/worker.c
 tests_scenario_worker_LDADD = client/libslotgate.la $(JANSSON_LIBS)
 AM_TESTS_ENVIRONMENT = export SLOTGATE_BUILD='$(abs_builddir)';
@@ -24,7 +25,7 @@ tidy: $(BUILT_SOURCES)
 	git -C $(srcdir) ls-files $(TIDY) | grep '\.c$$' | xargs -P"$$(nproc)" -I{} clang-tidy --quiet \
 		$(abs_srcdir)/{} -- $(DEFS) $(AM_CPPFLAGS) $(HIREDIS_CFLAGS) $(AM_CFLAGS) -fno-caret-diagnostics
 
-EXTRA_PROGRAMS += tests/scenario/config_probe
+check_PROGRAMS += tests/scenario/config_probe
 tests_scenario_config_probe_SOURCES = tests/scenario/config_probe.c
 tests_scenario_config_probe_LDADD = daemon/libdaemon.la
 tests_unit_unit_SOURCES += tests/unit/overrides.c tests/unit/policy_compile.c tests/unit/policy_amend.c

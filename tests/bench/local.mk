@@ -1,5 +1,5 @@
 # `make bench BENCH="--help"`. It times the library as users get it, so it installs a scratch copy.
-BENCH_SOURCES = $(srcdir)/tests/bench/*.c
+BENCH_FILES = $(srcdir)/tests/bench/*.c
 BENCH_ROOT = $(abs_builddir)/tests/bench/installed
 EXTRA_DIST += tests/bench
 
@@ -9,7 +9,7 @@ bench: all
 		"needs Redis and hiredis: run etc/prepare bench, then ./config.status --recheck" >&2; exit 1; }
 	$(AM_V_at)$(MAKE) -s install DESTDIR='$(BENCH_ROOT)' LIBTOOLFLAGS='--quiet --no-warnings' >/dev/null
 	$(AM_V_at)$(CC) -D_GNU_SOURCE -I$(srcdir) -I'$(BENCH_ROOT)$(includedir)' $(XXHASH_CFLAGS) \
-		$(HIREDIS_CFLAGS) $(AM_CFLAGS) $(CFLAGS) -o tests/bench/contender $(BENCH_SOURCES) \
+		$(HIREDIS_CFLAGS) $(AM_CFLAGS) $(CFLAGS) -o tests/bench/contender $(BENCH_FILES) \
 		$(LDFLAGS) -L'$(BENCH_ROOT)$(libdir)' -lslotgate $(HIREDIS_LIBS)
 	$(AM_V_at)SLOTGATE_BUILD='$(abs_builddir)' PYTHONPATH='$(srcdir)/tests/scenario' /usr/bin/python3 -B \
 		$(srcdir)/tests/bench/run.py --library-dir '$(BENCH_ROOT)$(libdir)' $(BENCH)

@@ -9,20 +9,15 @@ ROOT = Path(__file__).resolve().parents[3]
 BUILD = Path(os.environ.get("SLOTGATE_BUILD", ROOT / "build")).resolve()
 TIMEOUT_SECONDS = 60
 
-PLACES = {
-    "slotgated": ["daemon/slotgated", "slotgated"],
-    "slotgate": ["client/cli/slotgate", "client/slotgate", "slotgate"],
-    "worker": ["tests/scenario/worker"],
-}
+FOLDERS = {"slotgated": "daemon", "slotgate": "client/cli"}
 
 
 def program(name):
     """The program itself, not libtool's wrapper script. Run it with Daemon.environment."""
-    for place in PLACES[name]:
-        path = BUILD / place
-        for candidate in (path.parent / ".libs" / path.name, path):
-            if candidate.is_file():
-                return candidate
+    folder = BUILD / FOLDERS.get(name, "tests/scenario")
+    for candidate in (folder / ".libs" / name, folder / name):
+        if candidate.is_file():
+            return candidate
     raise FileNotFoundError(f"{name} is not in {BUILD}: run `make check`, or set SLOTGATE_BUILD")
 
 
