@@ -7,7 +7,9 @@ EXTRA_DIST += tests/bench
 bench: all
 	@command -v redis-server >/dev/null && test -n '$(HIREDIS_LIBS)' || { echo "The benchmark" \
 		"needs Redis and hiredis: run etc/prepare bench, then ./config.status --recheck" >&2; exit 1; }
-	$(AM_V_at)$(MAKE) -s install DESTDIR='$(BENCH_ROOT)' LIBTOOLFLAGS='--quiet --no-warnings' >/dev/null
+	@$(MKDIR_P) tests/bench
+	$(AM_V_at)$(MAKE) -s install DESTDIR='$(BENCH_ROOT)' >tests/bench/install.log 2>&1 \
+		|| { cat tests/bench/install.log; exit 1; }
 	$(AM_V_at)$(CC) -D_GNU_SOURCE -I$(srcdir) -I'$(BENCH_ROOT)$(includedir)' $(XXHASH_CFLAGS) \
 		$(HIREDIS_CFLAGS) $(AM_CFLAGS) $(CFLAGS) -o tests/bench/contender $(BENCH_FILES) \
 		$(LDFLAGS) -L'$(BENCH_ROOT)$(libdir)' -lslotgate $(HIREDIS_LIBS)
@@ -15,4 +17,4 @@ bench: all
 		$(srcdir)/tests/bench/run.py --library-dir '$(BENCH_ROOT)$(libdir)' $(BENCH)
 
 clean-local:
-	rm -rf tests/bench/installed tests/bench/contender
+	rm -rf tests/bench/installed tests/bench/contender tests/bench/install.log

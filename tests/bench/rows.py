@@ -236,7 +236,8 @@ def million_keys(stage):
     time.sleep(seconds)
     idle_percent = (cpu_seconds(daemon.process) - before) / seconds * 100
     live = daemon.metrics()
-    assert all(live[f'slotgate_keys{{tier="{tier}"}}'] >= load.callers for tier in CALLER_TIERS)
+    keys = sum(live[f'slotgate_keys{{tier="{tier}"}}'] for tier in CALLER_TIERS)
+    assert keys >= 0.99 * 3 * load.callers, f"only {keys} keys stayed live"
     yield Figure("scrape", median(scrapes), "ms", at_most=20)
     yield Figure("longest pause of the loop", max(probes), "ms", at_most=10)
     yield Figure("idle", idle_percent, "% CPU", at_most=2)

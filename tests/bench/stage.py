@@ -102,7 +102,7 @@ class Stage(ExitStack):
 
     def workload(self, callers, family="ipv4", draws=DRAWS):
         load = Workload(self.shared_file(), self.scaled(callers), self.scaled(draws))
-        subprocess.run([CONTENDER, "workload", *map(str, load), family], check=True)
+        assert self.host.spawn([CONTENDER, "workload", *map(str, load), family], stderr=None).wait() == 0
         return load
 
     def side(self, name, place, workload, calls, workers=1, wrap=()):

@@ -7,6 +7,7 @@ import signal
 import socket
 import sqlite3
 import subprocess
+import time
 from contextlib import closing
 
 import pytest
@@ -21,6 +22,12 @@ def hot_keys(daemon, tier, metric=HOT):
     prefix = f'{metric}{{tier="{tier}",key="'
     series = daemon.metrics().items()
     return {name[len(prefix) : -2]: rate for name, rate in series if name.startswith(prefix)}
+
+
+def check_quietly(worker, **request):
+    """Only a quiet worker samples every decision."""
+    time.sleep(0.025)
+    return worker.check(**request)
 
 
 def promtool(*arguments, text=None):
@@ -56,8 +63,8 @@ def test_hot_tokens_show_by_name_or_digest_and_never_by_text(daemon):
     """)
     worker = daemon.worker()
     for _ in range(6):
-        worker.check(token="sk-canary-listed", ip="2001:db8::1")
-        worker.check(token="sk-canary-other", ip="::ffff:1.2.3.4")
+        check_quietly(worker, token="sk-canary-listed", ip="2001:db8::1")
+        check_quietly(worker, token="sk-canary-other", ip="::ffff:1.2.3.4")
     digest = hashlib.sha256(b"sk-canary-other").hexdigest()[:12]
     six_a_minute = pytest.approx(0.1, rel=0.2)
     assert hot_keys(daemon, "token") == {"ci": six_a_minute, digest: six_a_minute}
@@ -80,7 +87,7 @@ def test_awkward_keys_stay_valid_and_distinct(daemon):
     }
     worker = daemon.start('user = { limits = ( { rate = "9/day"; } ); };').worker()
     for key in labels:
-        assert worker.check(user=key)
+        assert check_quietly(worker, user=key)
     assert set(hot_keys(daemon, "user")) == set(labels.values())
     reply = daemon.get("/metrics")
     assert reply.headers["Content-Type"].startswith("text/plain; version=0.0.4")
