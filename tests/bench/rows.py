@@ -20,7 +20,7 @@ MILLION = 1_000_000
 CALLERS = 10_000
 CALLS = MILLION
 CALLER_TIERS = ("ip", "token", "user")
-LEASE_ROOM, LEASE_BURST = 128_000, 50_000
+DEFAULT_LEASE_ROOM, LEASE_ROOM, LEASE_BURST = 32_000, 128_000, 50_000
 PRICES = (
     'prices = { models = ( { name = "house-7b"; input = "$0.10/1M"; output = "$0.40/1M"; } ); };'
 )
@@ -29,7 +29,7 @@ BUDGETS = '{ concurrent = 100; }, { quota = "10B tokens/month"; }, { quota = "$1
 
 def rate(keys):
     """Too high to refuse, and so slow to refill that no key falls idle during the run."""
-    return f'{{ rate = "{1000 * MILLION // keys}/day"; }}'
+    return f'{{ rate = "{1000 * MILLION // keys}/30d"; }}'
 
 
 def config(callers, more=None, room=None, **limits):
@@ -191,7 +191,8 @@ def memory(stage):
 
     def segment_bytes(tier, keys):
         daemon = stage.new_daemon()
-        daemon.start(config(few, room={tier: keys}, **{**unlimited, tier: rate(MILLION)}))
+        room = {tier: keys, "leases": stage.scaled(DEFAULT_LEASE_ROOM)}
+        daemon.start(config(few, room=room, **{**unlimited, tier: rate(MILLION)}))
         stage.gate("check", daemon, load, 0).run(keys, [0])
         eventually(lambda: daemon.metrics()[f'slotgate_keys{{tier="{tier}"}}'] >= keys, 60)
         daemon.stop()
