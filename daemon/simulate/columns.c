@@ -134,7 +134,7 @@ static void find_best_line(struct header *header, const struct titles *titles, c
             if (score_of(titles, cells) <= best)
                 continue;
             best = score_of(titles, cells);
-            header_clear(header);
+            g_clear_pointer(&header->titles, g_ptr_array_unref);
             *header = (struct header){*separator, line, end, g_steal_pointer(&cells), NULL};
         }
         offset = end + (end + 1 < size && memcmp(start + end, "\r\n", 2) == 0 ? 2 : 1);

@@ -16,6 +16,8 @@ enum {
     CELL_BYTES_MAX = 1 << 20, /* in a column that is not used */
     ROWS_MAX = 50000000,
     DURATION_DAYS_MAX = 7,
+    SPREADSHEET_DAY_OF_2020 = 43831,
+    SPREADSHEET_DAY_OF_2050 = 54789,
     COUNT_DIGITS_MAX = 14, /* two such counts are within CALL_AMOUNT_MAX */
 };
 
@@ -223,6 +225,21 @@ static void read_rows(struct reader *reader, FILE *file, char *chunk, size_t off
     csv_free(&parser);
 }
 
+/* A spreadsheet counts days from 1900. Read as seconds, a month of them would pass in half a
+ * minute. */
+static void refuse_day_numbers(struct reader *reader)
+{
+    const GArray *rows = reader->trace->rows;
+    for (guint i = 0; i < rows->len; i++) {
+        uint64_t number = g_array_index(rows, struct trace_row, i).unix_ns / NS_PER_SECOND;
+        if (number < SPREADSHEET_DAY_OF_2020 || number >= SPREADSHEET_DAY_OF_2050)
+            return;
+    }
+    reader->row.line = g_array_index(rows, struct trace_row, 0).line;
+    fail(reader, "time: the numbers are ambiguous: they may be a spreadsheet's days; save them as "
+                 "dates, or write full Unix seconds");
+}
+
 static void read_file(struct reader *reader, FILE *file, const char *map)
 {
     static const char byte_order_mark[] = "\xef\xbb\xbf";
@@ -236,6 +253,8 @@ static void read_file(struct reader *reader, FILE *file, const char *map)
     read_rows(reader, file, chunk, start + reader->header.end, size);
     if (!reader->trace->rows->len)
         fail(reader, "no rows follow the header");
+    else
+        refuse_day_numbers(reader);
 }
 
 static int compare_rows(const void *first, const void *second)

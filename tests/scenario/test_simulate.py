@@ -122,6 +122,7 @@ def test_a_bad_trace_is_an_error_with_its_line(daemon):
         ("", [], '"time"'),
         (HEADER, [], "no rows"),
         ("time,user,User\n1,a,b\n", [], "two columns"),
+        ("time\n46461.25\n46462.5\n", [], "spreadsheet"),
         (TRACE.encode("utf-16"), [], "UTF-16"),
         (TRACE, ["--map", "usr=who"], 'did you mean "user"'),
         (TRACE, ["--map", "user=who"], 'no column "who"'),
