@@ -232,25 +232,29 @@ static void take_back(struct books *books, const struct booking *booking)
 }
 
 /* Keeps what a late settle will need. */
-static void keep_estimate(struct books *books, const struct item *item, uint64_t serial)
+static void keep_estimate(struct books *books, const struct booking *booking)
 {
     database_change(
-        books->database, "REPLACE INTO estimates (item, segment, serial) VALUES (?, ?, ?)",
-        WITH(INTEGER(item->number), INTEGER(segment_id(books->segment)), INTEGER(serial)));
+        books->database,
+        "REPLACE INTO estimates (segment, serial, item, charges_only) VALUES (?, ?, ?, ?)",
+        WITH(INTEGER(segment_id(books->segment)), INTEGER(booking->serial),
+             INTEGER(books->last_item + booking->charges_only), INTEGER(booking->charges_only)));
+    int64_t estimate = sqlite3_last_insert_rowid(database_handle(books->database));
     for (guint i = 0; i < books->charges->len; i++) {
         const struct charge *charge = &g_array_index(books->charges, struct charge, i);
         database_change(books->database,
                         "INSERT INTO estimate_charges VALUES (?, ?, ?, ?, ?, ?, ?)",
-                        WITH(INTEGER(item->number), INTEGER(i), INTEGER(charge->key),
+                        WITH(INTEGER(estimate), INTEGER(i), INTEGER(charge->key),
                              INTEGER(charge->shape), INTEGER(charge->ends_at),
                              INTEGER(charge->overage_per_mille), INTEGER(charge->amount)));
     }
-    books->counts.estimated_items++;
 }
 
-static void count_item(struct batch_counts *counts, const struct booked_amounts *amounts)
+static void count_item(struct batch_counts *counts, const struct entry *entry)
 {
+    const struct booked_amounts *amounts = &entry->amounts;
     counts->items++;
+    counts->estimated_items += (entry->flags & MARK_ESTIMATED) != 0;
     counts->input_tokens += (uint64_t)amounts->input_tokens;
     counts->output_tokens += (uint64_t)amounts->output_tokens;
     counts->cost_nanodollars += (uint64_t)amounts->cost;
@@ -263,27 +267,24 @@ static bool is_repeat(struct books *books, const struct item *item)
     return ids_find(books->database, &id, books->now_ms, &record);
 }
 
-static void book_item(struct books *books, const struct booking *booking, int64_t fingerprint)
+/* Returns false for a repeat. */
+static bool book_item(struct books *books, const struct booking *booking, int64_t fingerprint)
 {
     struct item item = item_of(books, booking);
     /* A call that cost nothing leaves its id free for the next try. */
     bool claims_id = booking->has_id && (fingerprint || booking->input_tokens ||
                                          booking->output_tokens || booking->cost_nanodollars);
-    if (claims_id && is_repeat(books, &item)) {
-        take_back(books, booking);
-        return;
-    }
+    if (claims_id && is_repeat(books, &item))
+        return false;
     add_charges(books, booking);
     entry_apportion(&item.entry, (struct charge *)books->charges->data, books->charges->len);
     books_add_item(books, &item);
-    count_item(&books->counts, &item.entry.amounts);
+    count_item(&books->counts, &item.entry);
     if (claims_id) {
         ids_put(books->database, &item, fingerprint, books->now_ms);
         books->counts.ids++;
     }
-    if (booking->estimated)
-        keep_estimate(books, &item, booking->serial);
-    g_array_append_val(books->serials, booking->serial);
+    return true;
 }
 
 static void book_lease(const struct booking *booking, void *context)
@@ -294,10 +295,13 @@ static void book_lease(const struct booking *booking, void *context)
         return;
     if (booking->charges_only) {
         add_charges(books, booking);
-        g_array_append_val(books->serials, booking->serial);
-    } else {
-        book_item(books, booking, visit->fingerprint);
+    } else if (!book_item(books, booking, visit->fingerprint)) {
+        take_back(books, booking);
+        return;
     }
+    if (booking->estimated)
+        keep_estimate(books, booking);
+    g_array_append_val(books->serials, booking->serial);
 }
 
 size_t books_take_leases(struct books *books, size_t most)

@@ -2,20 +2,18 @@
  * the totals and the live counters by the difference. */
 #include "daemon/ledger/late.h"
 
+#include "client/ticket.h"
 #include "proto/hash.h"
+
+/* A row of the estimates table. */
+struct estimate {
+    int64_t id, item, settled_by;
+    bool charges_only;
+};
 
 static int64_t amount_in(const struct booked_amounts *amounts, enum unit unit)
 {
     return unit == UNIT_MONEY ? amounts->cost : amounts->input_tokens + amounts->output_tokens;
-}
-
-static bool is_valid(const slotgate_usage *usage)
-{
-    return usage->input_tokens <= CALL_AMOUNT_MAX &&
-           usage->output_tokens <= CALL_AMOUNT_MAX - usage->input_tokens &&
-           usage->cache_read_tokens <= usage->input_tokens &&
-           usage->cache_write_tokens <= usage->input_tokens - usage->cache_read_tokens &&
-           usage->reasoning_tokens <= usage->output_tokens;
 }
 
 static const struct price *price_of(struct books *books, const struct entry *entry)
@@ -30,14 +28,12 @@ static const struct price *price_of(struct books *books, const struct entry *ent
 }
 
 static bool make_real_item(struct books *books, const struct item *estimate,
-                           const slotgate_usage *usage, struct item *real, struct outcome *outcome)
+                           const slotgate_usage *usage, const struct token_counts *counts,
+                           struct item *real, struct outcome *outcome)
 {
     const struct price *price = usage->has_cost ? NULL : price_of(books, &estimate->entry);
-    struct token_counts counts = {usage->input_tokens, usage->output_tokens,
-                                  usage->cache_read_tokens, usage->cache_write_tokens,
-                                  usage->reasoning_tokens};
     uint64_t cost = usage->has_cost ? usage->cost_nanodollars
-                    : price         ? price_cost(price, &counts)
+                    : price         ? price_cost(price, counts)
                                     : 0;
     bool priced = usage->has_cost || price;
     if (cost > CALL_AMOUNT_MAX) {
@@ -51,7 +47,7 @@ static bool make_real_item(struct books *books, const struct item *estimate,
     }
     *real = *estimate;
     real->corrects = estimate->number;
-    real->entry.flags = priced ? 0 : MARK_UNPRICED;
+    real->entry.flags = cost || price ? 0 : estimate->entry.flags & MARK_UNPRICED;
     real->entry.amounts = (struct booked_amounts){.items = 1,
                                                   .requests = estimate->entry.amounts.requests,
                                                   .input_tokens = (int64_t)usage->input_tokens,
@@ -60,14 +56,14 @@ static bool make_real_item(struct books *books, const struct item *estimate,
     return true;
 }
 
-static GArray *load_charges(struct database *database, int64_t item)
+static GArray *load_charges(struct database *database, int64_t estimate)
 {
     GArray *charges = g_array_new(false, false, sizeof(struct charge));
     sqlite3_stmt *row = database_query(
         database,
         "SELECT key, tier, shape, ends_at, overage_per_mille, amount FROM"
-        " estimate_charges JOIN keys ON keys.id = key WHERE item = ? ORDER BY position",
-        WITH(INTEGER(item)));
+        " estimate_charges JOIN keys ON keys.id = key WHERE estimate = ? ORDER BY position",
+        WITH(INTEGER(estimate)));
     while (database_next(database, row)) {
         struct charge charge = {sqlite3_column_int64(row, 0), sqlite3_column_int(row, 1),
                                 sqlite3_column_int64(row, 2), sqlite3_column_int64(row, 3),
@@ -150,10 +146,17 @@ static void add_reversal(struct books *books, const struct item *estimate)
     books_add_item(books, &reversal);
 }
 
-static void replace_estimate(struct books *books, const struct item *estimate, struct item *real)
+static void mark_settled(struct books *books, int64_t id, int64_t item)
+{
+    database_change(books->database, "UPDATE estimates SET settled_by = ? WHERE id = ?",
+                    WITH(INTEGER(item), INTEGER(id)));
+}
+
+static void replace_estimate(struct books *books, int64_t id, const struct item *estimate,
+                             struct item *real)
 {
     const struct booked_amounts *before = &estimate->entry.amounts, *after = &real->entry.amounts;
-    g_autoptr(GArray) charges = load_charges(books->database, estimate->number);
+    g_autoptr(GArray) charges = load_charges(books->database, id);
     move_charges(books, charges, after);
     charge_debt(books, &estimate->entry, &real->entry);
     entry_apportion(&real->entry, (struct charge *)charges->data, charges->len);
@@ -161,8 +164,7 @@ static void replace_estimate(struct books *books, const struct item *estimate, s
     books_add_item(books, real);
     if (real->has_id)
         ids_put(books->database, real, 0, books->now_ms);
-    database_change(books->database, "UPDATE estimates SET settled_by = ? WHERE item = ?",
-                    WITH(INTEGER(real->number), INTEGER(estimate->number)));
+    mark_settled(books, id, real->number);
 
     books->counts.late_settles++;
     books->counts.input_tokens += rise(before->input_tokens, after->input_tokens);
@@ -181,29 +183,56 @@ static void judge_repeat(const struct booked_amounts *settled, const slotgate_us
                      "the lease was already settled, with other amounts");
 }
 
+/* The first half has the line item and the rates, and the library sends both with their cost. */
+static void settle_second_half(struct books *books, const struct estimate *estimate,
+                               const slotgate_usage *usage, struct outcome *outcome)
+{
+    struct booked_amounts real = {.input_tokens = (int64_t)usage->input_tokens,
+                                  .output_tokens = (int64_t)usage->output_tokens,
+                                  .cost = (int64_t)usage->cost_nanodollars};
+    if (estimate->settled_by) {
+        outcome->repeated = true;
+    } else if (!usage->has_cost) {
+        outcome_fail(outcome, SLOTGATE_ERROR_NO_PRICE, "a rerouted lease is settled with a cost");
+    } else {
+        g_autoptr(GArray) charges = load_charges(books->database, estimate->id);
+        move_charges(books, charges, &real);
+        mark_settled(books, estimate->id, estimate->item);
+    }
+}
+
+static struct estimate find_estimate(struct database *database, uint64_t segment, uint64_t serial)
+{
+    sqlite3_stmt *row = database_query(
+        database,
+        "SELECT id, item, settled_by, charges_only FROM estimates WHERE segment = ? AND serial = ?",
+        WITH(INTEGER(segment), INTEGER(serial)));
+    if (!database_next(database, row))
+        return (struct estimate){0};
+    return (struct estimate){sqlite3_column_int64(row, 0), sqlite3_column_int64(row, 1),
+                             sqlite3_column_int64(row, 2), sqlite3_column_int(row, 3)};
+}
+
 void late_settle(struct books *books, uint64_t segment, uint64_t serial,
                  const slotgate_usage *usage, struct outcome *outcome)
 {
-    if (!is_valid(usage)) {
-        outcome_fail(
-            outcome, SLOTGATE_ERROR_INVALID,
-            "the usage is too large, or its cached or reasoning tokens exceed their whole");
+    struct token_counts counts;
+    if (usage_to_counts(usage, &counts) < 0) {
+        outcome_fail(outcome, SLOTGATE_ERROR_INVALID, "%s", slotgate_last_error());
         return;
     }
     if (segment == segment_id(books->segment))
         books_take_lease(books, serial, 0);
 
-    /* The estimate, or the item that has replaced it. */
-    int64_t latest = database_number(
-        books->database,
-        "SELECT max(item, settled_by) FROM estimates WHERE segment = ? AND serial = ?",
-        WITH(INTEGER(segment), INTEGER(serial)));
+    struct estimate estimate = find_estimate(books->database, segment, serial);
     struct item booked, real;
-    if (!items_load(books->database, latest, &booked))
+    if (estimate.charges_only)
+        settle_second_half(books, &estimate, usage, outcome);
+    else if (!items_load(books->database, MAX(estimate.item, estimate.settled_by), &booked))
         outcome_fail(outcome, SLOTGATE_ERROR_CLOSED,
                      "the lease has ended, and the books hold no estimate of it to correct");
-    else if (booked.corrects)
+    else if (estimate.settled_by)
         judge_repeat(&booked.entry.amounts, usage, outcome);
-    else if (make_real_item(books, &booked, usage, &real, outcome))
-        replace_estimate(books, &booked, &real);
+    else if (make_real_item(books, &booked, usage, &counts, &real, outcome))
+        replace_estimate(books, estimate.id, &booked, &real);
 }

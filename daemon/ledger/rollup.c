@@ -140,6 +140,16 @@ static void write_summary(void *key, G_GNUC_UNUSED void *value, void *database)
     database_next(database, replace);
 }
 
+/* Estimates are in the order of their items. */
+static void drop_estimates(struct database *database, int64_t last_item)
+{
+    int64_t kept = database_number(database, "SELECT id FROM estimates WHERE item > ? ORDER BY id",
+                                   WITH(INTEGER(last_item)));
+    const struct parameter *before = WITH(INTEGER(kept ? kept : INT64_MAX));
+    database_change(database, "DELETE FROM estimates WHERE id < ?", before);
+    database_change(database, "DELETE FROM estimate_charges WHERE estimate < ?", before);
+}
+
 bool rollup_fold(struct database *database, const struct zone *zone, int64_t before_ms)
 {
     int64_t last = database_number(
@@ -158,8 +168,7 @@ bool rollup_fold(struct database *database, const struct zone *zone, int64_t bef
 
     database_change(database, "DELETE FROM items WHERE number <= ?", through);
     database_change(database, "DELETE FROM blocks WHERE last_item <= ?", through);
-    database_change(database, "DELETE FROM estimates WHERE item <= ?", through);
-    database_change(database, "DELETE FROM estimate_charges WHERE item <= ?", through);
+    drop_estimates(database, last);
     return database_change(database, "UPDATE facts SET value = ? WHERE name = 'rolled_up_through'",
                            through);
 }

@@ -35,11 +35,12 @@ static const char *const steps[] = {
     "CREATE TABLE ids (id BLOB, scope INTEGER, booked_at INTEGER, input_tokens INTEGER,"
     "  output_tokens INTEGER, cost INTEGER, fingerprint INTEGER,"
     "  PRIMARY KEY (id, scope)) WITHOUT ROWID;"
-    "CREATE TABLE estimates (item INTEGER PRIMARY KEY, segment INTEGER, serial INTEGER,"
-    "  settled_by INTEGER DEFAULT 0, UNIQUE (segment, serial));"
-    "CREATE TABLE estimate_charges (item INTEGER, position INTEGER, key INTEGER, shape INTEGER,"
+    /* A rerouted lease's second half has no item of its own, and is kept as long as the next. */
+    "CREATE TABLE estimates (id INTEGER PRIMARY KEY, segment INTEGER, serial INTEGER, item INTEGER,"
+    "  charges_only INTEGER, settled_by INTEGER DEFAULT 0, UNIQUE (segment, serial));"
+    "CREATE TABLE estimate_charges (estimate INTEGER, position INTEGER, key INTEGER, shape INTEGER,"
     "  ends_at INTEGER, overage_per_mille INTEGER, amount INTEGER,"
-    "  PRIMARY KEY (item, position)) WITHOUT ROWID;"
+    "  PRIMARY KEY (estimate, position)) WITHOUT ROWID;"
 
     "CREATE TABLE overrides (identity BLOB PRIMARY KEY, json TEXT NOT NULL) WITHOUT ROWID;"
     "CREATE TABLE audit (number INTEGER PRIMARY KEY AUTOINCREMENT, at_ms INTEGER, key INTEGER,"

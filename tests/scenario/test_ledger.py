@@ -123,6 +123,18 @@ def test_a_late_settle_moves_overage_and_charges_rates(daemon):
     assert worker.acquire(input_tokens=10, **ANN).result == "rate"
 
 
+def test_a_late_settle_corrects_the_channel_of_a_rerouted_lease(daemon):
+    worker = daemon.start(QUOTAS + 'channel = { limits = ( { quota = "1M tokens"; } ); };').worker()
+    lease = worker.acquire(input_tokens=1000, channel="east", **ANN)
+    assert worker.reroute(lease, channel="west", model="m")
+    assert worker.abandon(lease)
+    assert worker.settle(lease, usage=tokens(70))
+    assert booked(daemon) == booked(daemon, "channel", "west") == (1, 70, 70_000)
+    for _ in range(2):
+        assert used(daemon, "channel", "east") + used(daemon, "channel", "west") == [0, 70]
+        daemon.reboot()
+
+
 def test_a_reboot_keeps_what_was_acknowledged_and_what_keys_remember(daemon):
     daemon.start(PRICES + """
         plans = ( { name = "pro"; limits = ( { quota = "50/day"; }, { quota = "9M tokens"; },
