@@ -322,6 +322,7 @@ void show_report(const json_t *answer)
         {"OVERAGE TOKENS", "overage_tokens", cell_amount, NUMBER_IF_ANY},
         {"OVERAGE COST", "overage_cost", cell_amount, NUMBER_IF_ANY},
         {"OVERAGE BILLED", "overage_billed", cell_amount, NUMBER_IF_ANY},
+        {"OVERAGE REQUESTS", "overage_requests", cell_amount, NUMBER_IF_ANY},
         {"CREDIT TOKENS", "credit_tokens", cell_amount, NUMBER_IF_ANY},
         {"CREDIT COST", "credit_cost", cell_amount, NUMBER_IF_ANY},
         {0},

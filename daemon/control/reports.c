@@ -107,6 +107,7 @@ static Slotgate__ReportRow *describe_row(struct call *call, const struct policy 
     row->overage_tokens = total->overage_tokens;
     row->overage_cost = reply_money(call, total->overage_cost);
     row->overage_billed = reply_money(call, total->overage_billed);
+    row->overage_requests = total->overage_requests;
     row->credit_tokens = total->credit_tokens;
     row->credit_cost = reply_money(call, total->credit_cost);
     return row;
@@ -174,6 +175,7 @@ static Slotgate__LineItem *describe_item(struct call *call, const struct line_it
     item->overage_tokens = amounts->overage_tokens;
     item->overage_cost = reply_money(call, amounts->overage_cost);
     item->overage_billed = reply_money(call, amounts->overage_billed);
+    item->overage_requests = amounts->overage_requests;
     item->credit_tokens = amounts->credit_tokens;
     item->credit_cost = reply_money(call, amounts->credit_cost);
     item->estimated = booked->estimated;
