@@ -10,6 +10,8 @@ enum {
     SPARE_TTL_MS = 60000,
     /* What the keeper does unseen between two requests, a refusal as `full` makes it do here. */
     TENDS_WHEN_FULL = 4,
+    ROOM_PAUSE_LEAST_MS = 20,
+    ROOM_PAUSE_MOST_MS = 60000,
 };
 
 struct replay {
@@ -19,7 +21,7 @@ struct replay {
     struct database *database;
     struct books *books;
     struct agenda ends; /* of struct open_call */
-    uint64_t now_ns, made_room_ns;
+    uint64_t now_ns, made_room_ns, room_pause_ns;
     size_t unbooked, batch;
 };
 
@@ -33,11 +35,10 @@ static bool open_segment(struct replay *replay, const struct config *config,
 {
     struct segment_needs needs = segment_needs_of(policy, config->capacity, config->lease_capacity);
     replay->segment = segment_open(&(struct segment_settings){.group = (gid_t)-1}, error);
-    if (!replay->segment)
+    if (!replay->segment || !segment_publish(replay->segment, policy, &needs, error))
         return false;
     segment_set_time(replay->segment, replay->now_ns);
-    return segment_publish(replay->segment, policy, &needs, error) &&
-           segment_start(replay->segment, error);
+    return segment_start(replay->segment, error);
 }
 
 struct replay *replay_new(const struct config *config, const struct policy *policy,
@@ -131,10 +132,24 @@ static int acquire(struct replay *replay, struct open_call *call, slotgate_decis
     return slotgate_acquire(segment_gate(replay->segment), &request, decision, &call->lease);
 }
 
-/* At most once in a virtual second, or a table that is truly full would be swept for every row. */
-static bool may_make_room(const struct replay *replay)
+/* Each try that fails doubles the pause before the next, or a table that is truly full would be
+ * swept for every row. */
+static bool retry_with_room(struct replay *replay, struct open_call *call,
+                            slotgate_decision *decision, int *result, GError **error)
 {
-    return !replay->made_room_ns || replay->now_ns - replay->made_room_ns >= NS_PER_SECOND;
+    if (replay->now_ns < replay->made_room_ns + replay->room_pause_ns)
+        return true;
+    for (int i = 0; i < TENDS_WHEN_FULL && *result == SLOTGATE_FULL; i++) {
+        if (!book(replay, error))
+            return false;
+        *result = acquire(replay, call, decision);
+    }
+    replay->made_room_ns = replay->now_ns;
+    replay->room_pause_ns = *result == SLOTGATE_FULL
+                                ? CLAMP(2 * replay->room_pause_ns, ROOM_PAUSE_LEAST_MS * NS_PER_MS,
+                                        ROOM_PAUSE_MOST_MS * NS_PER_MS)
+                                : 0;
+    return true;
 }
 
 bool replay_row(struct replay *replay, const struct trace_row *row, slotgate_decision *decision,
@@ -145,14 +160,8 @@ bool replay_row(struct replay *replay, const struct trace_row *row, slotgate_dec
     move_clock(replay, row->unix_ns);
     struct open_call call = {.row = row};
     int result = acquire(replay, &call, decision);
-    if (result == SLOTGATE_FULL && may_make_room(replay)) {
-        replay->made_room_ns = replay->now_ns;
-        for (int i = 0; i < TENDS_WHEN_FULL && result == SLOTGATE_FULL; i++) {
-            if (!book(replay, error))
-                return false;
-            result = acquire(replay, &call, decision);
-        }
-    }
+    if (result == SLOTGATE_FULL && !retry_with_room(replay, &call, decision, &result, error))
+        return false;
     if (result != SLOTGATE_OK)
         return result > 0 || fail_at(replay, row, error);
     if (!row->duration_ns)
