@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "client/error.h"
+#include "client/exchange.h"
 
 /* A daemon silent for this long may have been restarted on a new segment. */
 #define SILENCE_NS (2 * NS_PER_SECOND)
@@ -154,10 +155,7 @@ int slotgate_open(const char *socket_path, slotgate **gate)
 {
     struct attachment *attachment;
     *gate = NULL;
-    if (!socket_path)
-        socket_path = getenv("SLOTGATE_SOCKET");
-    if (!socket_path || !*socket_path)
-        socket_path = SLOTGATE_DEFAULT_SOCKET;
+    socket_path = exchange_socket_path(socket_path);
     int result = attachment_open(socket_path, &attachment);
     return result < 0 ? result : open_on(attachment, socket_path, gate);
 }

@@ -21,8 +21,10 @@ static enum exit_status print(const struct invocation *invocation, const json_t 
     if (invocation->json) {
         answer_print(answer, false);
         putchar('\n');
-    } else {
+    } else if (show) {
         show(answer);
+    } else {
+        show_changed(answer, invocation->command->done);
     }
     return EXIT_DONE;
 }
@@ -34,18 +36,22 @@ enum exit_status call_and_show(struct invocation *invocation)
     return print(invocation, answer, invocation->command->show);
 }
 
+static bool has_token_counts(struct invocation *invocation)
+{
+    return invocation_find(invocation, "input_tokens") ||
+           invocation_find(invocation, "output_tokens");
+}
+
 enum exit_status call_price(struct invocation *invocation)
 {
-    if (!invocation_find(invocation, "model"))
-        return text_complain("price needs a model: slotgate price MODEL --input-tokens N");
+    if (!invocation_find(invocation, "model") || !has_token_counts(invocation))
+        return text_complain("price needs a MODEL, and --input-tokens or --output-tokens");
     return call_and_show(invocation);
 }
 
 enum exit_status call_consume(struct invocation *invocation)
 {
-    if (!invocation_find(invocation, "input_tokens") &&
-        !invocation_find(invocation, "output_tokens") &&
-        !invocation_find(invocation, "cost_nanodollars"))
+    if (!has_token_counts(invocation) && !invocation_find(invocation, "cost_nanodollars"))
         return text_complain("consume needs --input-tokens, --output-tokens or --cost");
     int named = token_is_named(invocation, 0);
     if (named < 0)

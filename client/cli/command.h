@@ -45,6 +45,7 @@ struct command {
     const char *examples;
     enum exit_status (*run)(struct invocation *); /* NULL: call_and_show */
     void (*show)(const json_t *answer);           /* for people */
+    const char *done;                             /* for a change, in place of `show`: "Blocked" */
 };
 
 struct invocation {

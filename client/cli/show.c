@@ -225,7 +225,7 @@ void show_usage(const json_t *answer)
     json_auto_t *rows = json_array();
     for (size_t i = 0; i < json_array_size(keys); i++)
         append_key_rows(rows, json_array_get(keys, i));
-    print_rows(limit_columns, rows, "This tier has no named keys. Ask for one: usage TIER KEY.");
+    print_rows(limit_columns, rows, "No key of this tier is listed. Ask for one: usage TIER KEY.");
 }
 
 /* --- Calls and changes --- */
@@ -240,11 +240,10 @@ void show_consumed(const json_t *answer)
     puts(is_set(answer, "repeated") ? "Already booked under this id." : "Booked.");
 }
 
-void show_changed(const json_t *answer)
+void show_changed(const json_t *answer, const char *done)
 {
+    printf("%s ", is_set(answer, "repeated") ? "Already done under this id, for" : done);
     print_line(cell_join(cell_subject(answer, "key"), ": ", cell_text(answer, "detail")));
-    if (is_set(answer, "repeated"))
-        puts("This id had been used, so nothing changed this time.");
     if (is_set(answer, "new_token"))
         puts("No token had that name or hash, so it was taken as a new token's text.");
 }
@@ -288,19 +287,31 @@ static json_t *cell_grants(const json_t *row, const char *field)
     return list;
 }
 
+/* Few keys have the same settings, so a column for each would be mostly blank. */
+static json_t *cell_settings(const json_t *row, const char *field)
+{
+    json_t *parts[] = {
+        cell_wrap("plan ", cell_text(row, "plan"), ""),
+        cell_override_limits(row, field),
+        cell_wrap("user ", cell_text(row, "user"), ""),
+        cell_wrap("pool ", cell_text(row, "pool"), ""),
+        cell_wrap("priority ", cell_text(row, "priority"), ""),
+        cell_wrap("anchor ", cell_time(row, "anchor_at"), ""),
+        cell_restraint(row, "blocked"),
+        cell_grants(row, "grants"),
+    };
+    json_t *list = NULL;
+    for (size_t i = 0; i < sizeof parts / sizeof *parts; i++)
+        list = cell_join(list, "; ", parts[i]);
+    return list;
+}
+
 void show_overrides(const json_t *answer)
 {
     static const struct column columns[] = {
         {"TIER", "tier", cell_text, 0},
         {"KEY", "key", cell_override_key, 0},
-        {"PLAN", "plan", cell_text, 0},
-        {"USER", "user", cell_text, 0},
-        {"POOL", "pool", cell_text, 0},
-        {"PRIORITY", "priority", cell_text, 0},
-        {"ANCHOR", "anchor_at", cell_time, 0},
-        {"STATE", "blocked", cell_restraint, 0},
-        {"GRANTS", "grants", cell_grants, 0},
-        {"LIMITS", "limits", cell_override_limits, 0},
+        {"IN FORCE", "limits", cell_settings, 0},
         {0},
     };
     print_rows(columns, json_object_get(answer, "overrides"), "There are no overrides.");

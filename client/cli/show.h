@@ -8,7 +8,7 @@ void show_mode(const json_t *answer);
 void show_usage(const json_t *answer);
 void show_price(const json_t *answer);
 void show_consumed(const json_t *answer);
-void show_changed(const json_t *answer);
+void show_changed(const json_t *answer, const char *done);
 void show_overrides(const json_t *answer);
 void show_report(const json_t *answer);
 void show_audit(const json_t *answer);
