@@ -7,7 +7,7 @@
 #include "daemon/log.h"
 #include "daemon/policy/compile.h"
 
-enum { EXPIRIES_AT_ONCE = 1000 };
+enum { EXPIRIES_AT_ONCE = 1000, TELLING_SIZE = 8 };
 
 static bool find_record(struct change *change, enum change_scope scope,
                         const Slotgate__Subject *given, GError **error)
@@ -32,23 +32,29 @@ static bool find_record(struct change *change, enum change_scope scope,
     return change->record;
 }
 
-/* People paste a leaked key into the reason for blocking it. */
-static char *hide_token(const char *reason, const Slotgate__Subject *given,
-                        const struct subject *subject)
+/* The token's text, for g_free, if that is how the subject was given. A text so short that it is
+ * in other words by chance gives NULL too. */
+static char *secret_of(const Slotgate__Subject *given, const struct subject *subject)
 {
-    GString *text = g_string_new(reason);
-    if (subject->has_key && subject->key.tier == TIER_TOKEN && given->key.len) {
-        struct key_name name;
-        char shown[KEY_SHOWN_MAX];
-        g_autofree char *secret = g_strndup(text_of(given->key), given->key.len);
-        key_name_of_text(&name, TIER_TOKEN, text_of(given->key), given->key.len);
-        key_show(TIER_TOKEN, &name, shown);
-        if (*secret && memcmp(name.bytes, subject->key.name.bytes, KEY_DIGEST_SIZE) == 0)
-            g_string_replace(text, secret, shown, 0);
+    struct key_name name;
+    if (!subject->has_key || subject->key.tier != TIER_TOKEN ||
+        strnlen(text_of(given->key), given->key.len) < TELLING_SIZE)
+        return NULL;
+    key_name_of_text(&name, TIER_TOKEN, text_of(given->key), given->key.len);
+    bool is_text = memcmp(name.bytes, subject->key.name.bytes, KEY_DIGEST_SIZE) == 0;
+    return is_text ? g_strndup(text_of(given->key), given->key.len) : NULL;
+}
+
+/* People paste a leaked key into the reason for blocking it. */
+static char *hide_secret(const struct change *change, const char *reason)
+{
+    g_autoptr(GString) text = g_string_new(reason);
+    char shown[KEY_SHOWN_MAX];
+    if (change->secret) {
+        key_show(TIER_TOKEN, &change->subject.key.name, shown);
+        g_string_replace(text, change->secret, shown, 0);
     }
-    char *valid = g_utf8_make_valid(text->str, -1);
-    g_string_free(text, TRUE);
-    return valid;
+    return g_utf8_make_valid(text->str, -1);
 }
 
 static bool check_note(const Slotgate__Note *note, GError **error)
@@ -76,7 +82,8 @@ struct change *change_begin(struct call *call, enum change_scope scope,
     if (!check_note(note, error) ||
         (scope != CHANGE_NO_RECORD && !find_record(change, scope, given, error)))
         return NULL;
-    change->reason = hide_token(note->reason, given, &change->subject);
+    change->secret = secret_of(given, &change->subject);
+    change->reason = hide_secret(change, note->reason);
     if (note->id.len)
         change->id = (slotgate_text){text_of(note->id), note->id.len};
     return g_steal_pointer(&change);
@@ -98,6 +105,7 @@ void change_free(struct change *change)
     g_clear_pointer(&change->previous, override_free);
     g_string_free(change->detail, TRUE);
     g_free(change->reason);
+    g_free(change->secret);
     g_free(change);
 }
 

@@ -16,6 +16,7 @@ typedef struct change {
     struct override *record, *previous; /* the handler edits the first */
     GString *detail;                    /* for the audit trail; never the key's name */
     char *reason;
+    char *secret; /* the token's text, to keep out of what is stored; or NULL */
     slotgate_text id;
     bool forgets; /* the key goes from the segment and the books too */
 } Change;

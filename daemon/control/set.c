@@ -95,8 +95,8 @@ static bool check_label(const struct change *change, const char *label, GError *
     const struct rules *rules = change->call->services->rules;
     struct key other;
     key_name_of_text(&other.name, TIER_TOKEN, label, strlen(label));
-    if (is_subject(change, &other.name))
-        return CALL_FAIL(error, INVALID, "a token's name is shown, so it must not be its text");
+    if (is_subject(change, &other.name) || (change->secret && strstr(label, change->secret)))
+        return CALL_FAIL(error, INVALID, "a token's name is shown, so it must not hold its text");
     enum token_match match = token_find(rules_config(rules), rules_overrides(rules),
                                         rules_secret(rules), label, strlen(label), &other, NULL);
     return match == TOKEN_UNKNOWN || (match == TOKEN_FOUND && is_subject(change, &other.name)) ||

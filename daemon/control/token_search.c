@@ -135,7 +135,7 @@ static bool take_as_text(struct call *call, const char *text, size_t size, struc
     return search.found || looks_like_api_key(text, size) ||
            CALL_FAIL(error, NOT_FOUND,
                      "no known token has that name, SHA-256 prefix or text; if it is the text of "
-                     "a new one, add --literal");
+                     "a new one, send it as literal: write - and give it on standard input");
 }
 
 static bool take_as_digest(const struct search *search, struct subject *subject, GError **error)
