@@ -39,6 +39,8 @@ static void write_change(struct books *books, const struct ledger_change *change
             database_change(books->database, "DELETE FROM overrides WHERE identity = ?",
                             WITH(identity));
     }
+    if (!*change->action)
+        return;
     database_change(books->database, "INSERT INTO audit VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
                     WITH(INTEGER(books->now_ms),
                          INTEGER(name_cache_number(books->names, change->key)),

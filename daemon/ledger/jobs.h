@@ -47,7 +47,8 @@ struct ledger_change {
     const struct ledger_override *overrides;
     size_t override_count;
     const struct key *key; /* whom it concerns, or NULL */
-    /* NULL reads as "". Keep the key's name out of these, so that forgetting it leaves no trace. */
+    /* NULL reads as "". Keep the key's name out of these, so that forgetting it leaves no trace.
+     * With no action there is no audit entry. */
     const char *action, *detail, *reason, *caller;
     /* A change with an id is stored at most once, ever. It is `repeated` if the id was stored with
      * the same key, action and detail, and otherwise SLOTGATE_ERROR_CONFLICT. */
