@@ -97,8 +97,13 @@ bool ledger_secret(struct ledger *ledger, const struct key_secret *adopted,
     bool stored = load_secret(database, secret);
     if (!database_end(database, error))
         return false;
+    if (adopted && stored && memcmp(adopted, secret, sizeof *secret) != 0) {
+        g_set_error(error, LEDGER_ERROR, 0,
+                    "the segment was made with another ledger; set state_dir back to that one, or "
+                    "stop the workers and remove the segment's files from /dev/shm");
+        return false;
+    }
     if (adopted) {
-        stored = stored && memcmp(adopted, secret, sizeof *secret) == 0;
         *secret = *adopted;
     } else if (!stored && getrandom(secret, sizeof *secret, 0) != sizeof *secret) {
         g_set_error(error, LEDGER_ERROR, 0, "cannot get random bytes: %s", g_strerror(errno));

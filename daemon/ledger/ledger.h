@@ -20,7 +20,7 @@ struct ledger_settings {
 struct ledger *ledger_open(const char *state_dir, GError **error);
 
 /* Gives the stored key secret, making and storing one the first time. `adopted`, if not NULL, is
- * the secret of an adopted segment: it is stored in place of any other, and given back. */
+ * the secret of an adopted segment: a new ledger takes it, and one with another secret fails. */
 bool ledger_secret(struct ledger *ledger, const struct key_secret *adopted,
                    struct key_secret *secret, GError **error);
 
