@@ -4,7 +4,7 @@
  *   contender NAME FILE CALLERS PLACE WORKER            says "ready", and then
  *
  * for each line "FIRST COUNT START_NS" it waits for that time, makes COUNT calls from arrival
- * FIRST, and answers "BEGAN_NS ENDED_NS EXPECTED LONGEST_NS SLEEPS". */
+ * FIRST, and answers "BEGAN_NS ENDED_NS CPU_NS EXPECTED LONGEST_NS SLEEPS". */
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -62,6 +62,11 @@ static long sleeps_so_far(void)
     return usage.ru_nvcsw;
 }
 
+static uint64_t cpu_ns(void)
+{
+    return (uint64_t)clock() * (1000000000 / CLOCKS_PER_SEC);
+}
+
 static void run_pass(const struct contender *contender, const struct arrival *arrivals, char *line)
 {
     size_t first = strtoull(line, &line, 10), count = strtoull(line, &line, 10);
@@ -70,11 +75,11 @@ static void run_pass(const struct contender *contender, const struct arrival *ar
     clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &start, NULL);
 
     long sleeps = sleeps_so_far();
-    uint64_t began_ns = monotonic_ns();
+    uint64_t cpu_before_ns = cpu_ns(), began_ns = monotonic_ns();
     struct tally tally = contender->run(arrivals + first, count);
     uint64_t ended_ns = monotonic_ns();
-    printf("%" PRIu64 " %" PRIu64 " %zu %" PRIu64 " %ld\n", began_ns, ended_ns, tally.expected,
-           tally.longest_ns, sleeps_so_far() - sleeps);
+    printf("%" PRIu64 " %" PRIu64 " %" PRIu64 " %zu %" PRIu64 " %ld\n", began_ns, ended_ns,
+           cpu_ns() - cpu_before_ns, tally.expected, tally.longest_ns, sleeps_so_far() - sleeps);
 }
 
 int main(int argc, char **argv)

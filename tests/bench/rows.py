@@ -2,7 +2,6 @@
 
 import http.client
 import ipaddress
-import os
 import random
 import subprocess
 import time
@@ -133,7 +132,7 @@ def new_keys(stage):
 
     def fill():
         [answer] = side.run(calls, [side.calls_made])
-        return (answer.ended_ns - answer.began_ns) / calls
+        return side.spent_ns(answer) / calls
 
     yield Figure("three new keys", stage.medians(fill=fill)["fill"], "ns", at_most=2000)
 
@@ -222,8 +221,8 @@ def for_seconds(seconds):
 
 
 def cpu_seconds(process):
-    fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+    threads = Path(f"/proc/{process.pid}/task").glob("*/schedstat")
+    return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
 
 
 def million_keys(stage):

@@ -19,6 +19,7 @@ def read_options():
     add("rows", nargs="*", default=["*"], help=f"names or globs, of: {' '.join(ROWS)}")
     add("--passes", type=int, help="how many to take the median of (9)")
     add("--quick", action="store_true", help="3 passes, and no peer but the floor")
+    add("--cpu-time", action="store_true", help="for a busy machine: time calls by CPU; no peers")
     add("--smoke", action="store_true", help="tiny sizes and no verdicts, to see that it all runs")
     add("--wrap", type=shlex.split, default=[], help="runs Slotgate's workers under this command")
     add("--library-dir", required=True, help=argparse.SUPPRESS)
@@ -28,7 +29,7 @@ def read_options():
             parser.error(f"no row is called {pattern}; there are: {' '.join(ROWS)}")
     options.passes = options.passes or (1 if options.smoke else 3 if options.quick else 9)
     options.shrink = 100 if options.smoke else 1
-    options.peers = not options.quick
+    options.peers = not (options.quick or options.cpu_time)  # peers wait, at no cost in CPU
     return options
 
 
@@ -38,7 +39,7 @@ def describe_machine(options):
     return (
         f"{model[1] if model else os.uname().machine}, {len(os.sched_getaffinity(0))} CPUs, "
         f"load {os.getloadavg()[0]:.1f}, files on {disk.split()[-1]}; "
-        f"medians of {options.passes} passes"
+        f"medians of {options.passes} passes, by {'CPU' if options.cpu_time else 'elapsed'} time"
     )
 
 

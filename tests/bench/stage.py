@@ -19,14 +19,15 @@ WARM_UP_SHARE = 20
 HEAD_START_NS = 2_000_000
 
 Workload = namedtuple("Workload", "path callers draws")
-Answer = namedtuple("Answer", "began_ns ended_ns expected longest_ns sleeps")
+Answer = namedtuple("Answer", "began_ns ended_ns cpu_ns expected longest_ns sleeps")
 
 
 class Side:
     """One contender's worker processes."""
 
-    def __init__(self, processes, workload, calls):
+    def __init__(self, processes, workload, calls, cpu_time):
         self.processes, self.workload, self.calls = processes, workload, calls
+        self.cpu_time = cpu_time
         self.calls_made = 0
 
     def run(self, calls, firsts):
@@ -52,9 +53,12 @@ class Side:
         places = [(self.calls_made + span * i // workers) % span for i in range(workers)]
         return self.run(calls, [self.workload.callers + place for place in places])
 
+    def spent_ns(self, answer):
+        return answer.cpu_ns if self.cpu_time else answer.ended_ns - answer.began_ns
+
     def nanoseconds_a_call(self):
         self.draw(self.calls // WARM_UP_SHARE)
-        return mean(each.ended_ns - each.began_ns for each in self.draw(self.calls)) / self.calls
+        return mean(map(self.spent_ns, self.draw(self.calls))) / self.calls
 
     def calls_a_second(self):
         answers = self.draw(self.calls)
@@ -102,7 +106,10 @@ class Stage(ExitStack):
 
     def workload(self, callers, family="ipv4", draws=DRAWS):
         load = Workload(self.shared_file(), self.scaled(callers), self.scaled(draws))
-        assert self.host.spawn([CONTENDER, "workload", *map(str, load), family], stderr=None).wait() == 0
+        assert (
+            self.host.spawn([CONTENDER, "workload", *map(str, load), family], stderr=None).wait()
+            == 0
+        )
         return load
 
     def side(self, name, place, workload, calls, workers=1, wrap=()):
@@ -115,7 +122,7 @@ class Stage(ExitStack):
             self.callback(process.communicate)
             assert process.stdout.readline() == "ready\n", f"{name} did not start"
             processes.append(process)
-        return Side(processes, workload, self.scaled(calls))
+        return Side(processes, workload, self.scaled(calls), self.options.cpu_time)
 
     def peer(self, name, workload, calls, workers=1):
         return self.side(name, self.shared_file(), workload, calls, workers).meet_every_caller()
