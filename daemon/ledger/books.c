@@ -122,7 +122,8 @@ static void release(struct books *books, const GArray *serials)
 
 bool books_commit(struct books *books, GError **error)
 {
-    totals_write(books->totals, books->zone);
+    if (!books->defers_totals)
+        totals_write(books->totals, books->zone);
     /* When unsure this always writes, which is how a disk that has failed is tried again. */
     if (books->serials->len || !books->sure)
         database_change(books->database, "REPLACE INTO last_batches VALUES (?, ?, ?)",

@@ -50,6 +50,8 @@ bool agenda_take(struct agenda *agenda, uint64_t now_ns, struct appointment *app
         agenda->first++;
     else
         remove_root(agenda);
+    if (agenda->first + 1 < agenda->end)
+        __builtin_prefetch(agenda->entries[agenda->first + 1].subject);
     return true;
 }
 

@@ -66,8 +66,9 @@ void decision_print(const struct trace_row *row, const slotgate_decision *decisi
     print_seconds(",\"reset\":", decision->reset);
     print_seconds(",\"retry_after\":", decision->retry_after);
     print_text(",\"model\":", decision->model);
+    print_text(",\"original_model\":",
+               decision->downgraded ? decision->original_model : (slotgate_text){0});
     print_text(",\"channel\":", decision->channel);
-    print_word(",\"downgraded\":", decision->downgraded ? "true" : "false", false);
     print_word(",\"shadowed\":", decision->shadowed ? reason_names[decision->shadowed] : NULL,
                true);
     (void)fputs("}\n", stdout);

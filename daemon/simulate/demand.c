@@ -5,6 +5,8 @@
 #include "proto/glob.h"
 #include "proto/hash.h"
 
+enum { CACHE_LINE_BYTES = 64, PREFETCH_BYTES = 3 * CACHE_LINE_BYTES };
+
 /* What one key is asking of one limit. */
 struct gauge {
     struct limit_demand *total;
@@ -304,9 +306,22 @@ static struct call call_of(const struct demand *demand, const struct trace_row *
     return call;
 }
 
+static void prefetch_subjects(const struct demand *demand, const struct trace_row *row)
+{
+    const struct trace_row *near = trace_ahead(demand->trace, row, 1);
+    const struct trace_row *far = trace_ahead(demand->trace, row, 2);
+    for (enum column column = 0; column < COLUMN_MODEL; column++) {
+        const char *subject = (const char *)demand->by_place[column][near->texts[column]];
+        __builtin_prefetch(&demand->by_place[column][far->texts[column]]);
+        for (size_t offset = 0; subject && offset < PREFETCH_BYTES; offset += CACHE_LINE_BYTES)
+            __builtin_prefetch(subject + offset);
+    }
+}
+
 bool demand_note(struct demand *demand, const struct trace_row *row,
                  const slotgate_decision *decision)
 {
+    prefetch_subjects(demand, row);
     struct subject *token = subject_in(demand, row, COLUMN_TOKEN, TIER_TOKEN);
     struct subject *user = subject_in(demand, row, COLUMN_USER, TIER_USER);
     const struct {

@@ -8,6 +8,8 @@
 
 enum {
     SPARE_TTL_MS = 60000,
+    BATCH_LEASES = 256, /* few enough to be still in the cache when they are booked */
+    BATCHES_A_TEND = 64,
     /* What the keeper does unseen between two requests, a refusal as `full` makes it do here. */
     TENDS_WHEN_FULL = 4,
     ROOM_PAUSE_LEAST_MS = 20,
@@ -22,7 +24,7 @@ struct replay {
     struct books *books;
     struct agenda ends; /* of struct open_call */
     uint64_t now_ns, made_room_ns, room_pause_ns;
-    size_t unbooked, batch;
+    size_t unbooked, batch, batches;
 };
 
 struct open_call {
@@ -48,7 +50,7 @@ struct replay *replay_new(const struct config *config, const struct policy *poli
     *replay = (struct replay){.trace = trace,
                               .zone = config->zone->table,
                               .now_ns = g_array_index(trace->rows, struct trace_row, 0).unix_ns,
-                              .batch = config->lease_capacity / 2};
+                              .batch = MIN(config->lease_capacity / 2, BATCH_LEASES)};
     if (open_segment(replay, config, policy, error))
         replay->database = schema_open(":memory:", error);
     if (!replay->database) {
@@ -56,6 +58,7 @@ struct replay *replay_new(const struct config *config, const struct policy *poli
         return NULL;
     }
     replay->books = books_new(replay->database, replay->segment);
+    replay->books->defers_totals = true;
     return replay;
 }
 
@@ -76,14 +79,16 @@ static void move_clock(struct replay *replay, uint64_t unix_ns)
     segment_set_time(replay->segment, unix_ns);
 }
 
-static bool book(struct replay *replay, GError **error)
+static bool book(struct replay *replay, bool tends, GError **error)
 {
     books_begin(replay->books, (int64_t)(replay->now_ns / NS_PER_MS), replay->zone);
     books_take_leases(replay->books, SIZE_MAX);
-    books_take_counts(replay->books);
+    if (tends)
+        books_take_counts(replay->books);
     replay->unbooked = 0;
     bool booked = books_commit(replay->books, error);
-    segment_tend(replay->segment);
+    if (tends)
+        segment_tend(replay->segment);
     return booked;
 }
 
@@ -100,7 +105,8 @@ static bool settle(struct replay *replay, struct open_call *call, GError **error
                             .output_tokens = call->row->output_tokens};
     if (slotgate_settle(segment_gate(replay->segment), &call->lease, &usage, 0) != 0)
         return fail_at(replay, call->row, error);
-    return ++replay->unbooked < replay->batch || book(replay, error);
+    return ++replay->unbooked < replay->batch ||
+           book(replay, ++replay->batches % BATCHES_A_TEND == 0, error);
 }
 
 static bool settle_until(struct replay *replay, uint64_t unix_ns, GError **error)
@@ -140,7 +146,7 @@ static bool retry_with_room(struct replay *replay, struct open_call *call,
     if (replay->now_ns < replay->made_room_ns + replay->room_pause_ns)
         return true;
     for (int i = 0; i < TENDS_WHEN_FULL && *result == SLOTGATE_FULL; i++) {
-        if (!book(replay, error))
+        if (!book(replay, true, error))
             return false;
         *result = acquire(replay, call, decision);
     }
@@ -152,12 +158,22 @@ static bool retry_with_room(struct replay *replay, struct open_call *call,
     return true;
 }
 
+static void prefetch_texts(const struct trace *trace, const struct trace_row *row)
+{
+    const struct trace_row *near = trace_ahead(trace, row, 1), *far = trace_ahead(trace, row, 2);
+    for (enum column column = 0; column < TEXT_COLUMNS; column++) {
+        __builtin_prefetch(&g_array_index(trace->texts[column], slotgate_text, far->texts[column]));
+        __builtin_prefetch(trace_text(trace, near, column).data);
+    }
+}
+
 bool replay_row(struct replay *replay, const struct trace_row *row, slotgate_decision *decision,
                 GError **error)
 {
     if (!settle_until(replay, row->unix_ns, error))
         return false;
     move_clock(replay, row->unix_ns);
+    prefetch_texts(replay->trace, row);
     struct open_call call = {.row = row};
     int result = acquire(replay, &call, decision);
     if (result == SLOTGATE_FULL && !retry_with_room(replay, &call, decision, &result, error))
@@ -174,7 +190,7 @@ bool replay_row(struct replay *replay, const struct trace_row *row, slotgate_dec
 bool replay_finish(struct replay *replay, GArray *models, struct segment_statistics *statistics,
                    GError **error)
 {
-    if (!settle_until(replay, UINT64_MAX, error) || !book(replay, error))
+    if (!settle_until(replay, UINT64_MAX, error) || !book(replay, true, error))
         return false;
     inspect_statistics(replay->segment, statistics);
 

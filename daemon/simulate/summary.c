@@ -237,7 +237,7 @@ static void print_limits(const struct summary *summary)
     if (limits->len > LISTED_MAX)
         printf("and %u limits under less pressure\n", limits->len - LISTED_MAX);
     if (limits->len)
-        printf("A suggestion is the peak and %d%% headroom, rounded up.\n", HEADROOM_PERCENT);
+        printf("\nA suggestion is the peak and %d%% headroom, rounded up.\n", HEADROOM_PERCENT);
 }
 
 static void print_by_reason(const uint64_t counts[TIER_COUNT][REASON_COUNT], const char *titles)

@@ -30,3 +30,12 @@ static inline slotgate_text trace_text(const struct trace *trace, const struct t
 {
     return g_array_index(trace->texts[column], slotgate_text, row->texts[column]);
 }
+
+/* A later row, or the last. With many keys, the time goes on memory that could be fetched early. */
+static inline const struct trace_row *trace_ahead(const struct trace *trace,
+                                                  const struct trace_row *row, size_t rows)
+{
+    const struct trace_row *last =
+        &g_array_index(trace->rows, struct trace_row, trace->rows->len - 1);
+    return row + MIN(rows, (size_t)(last - row));
+}
