@@ -306,9 +306,5 @@ gid_t rules_admin_group(const struct rules *rules)
 
 const struct policy *rules_policy(const struct rules *rules)
 {
-    struct key global;
-    struct key_state state;
-    key_from_text(&global, &rules->secret, TIER_GLOBAL, "", 0);
-    inspect_key(rules->segment, &global, &state);
-    return state.policy;
+    return inspect_policy(rules->segment);
 }

@@ -168,7 +168,7 @@ static void answer_metrics(G_GNUC_UNUSED const struct http_request *request,
     struct segment_statistics statistics;
     take_samples(monitor);
     inspect_statistics(monitor->segment, &statistics);
-    const struct policy *policy = segment_policy(monitor->segment);
+    const struct policy *policy = inspect_policy(monitor->segment);
 
     add_decisions(&page, &statistics);
     add_hot_keys(&page, METRIC_HOT_REQUESTS, monitor->requested, policy);

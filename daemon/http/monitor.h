@@ -14,7 +14,7 @@ struct ledger;
 struct monitor;
 struct segment;
 
-/* Call on the thread that publishes policies, after segment_start. */
+/* Call on the loop's thread, after segment_start. */
 struct monitor *monitor_open(struct ev_loop *loop, struct segment *segment, struct ledger *ledger);
 /* Call after each reload, whether or not the file was taken. */
 void monitor_count_reload(struct monitor *monitor, bool applied);

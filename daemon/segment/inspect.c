@@ -60,6 +60,11 @@ static struct purse_state credit_of(const struct worker *worker, struct party *p
     return purse_of(&claim);
 }
 
+const struct policy *inspect_policy(struct segment *segment)
+{
+    return segment_worker(segment)->policy;
+}
+
 void inspect_key(struct segment *segment, const struct key *key, struct key_state *state)
 {
     struct worker *worker = segment_worker(segment);

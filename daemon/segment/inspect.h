@@ -31,6 +31,9 @@ struct key_state {
     struct limit_state limits[PROFILE_LIMITS_MAX];
 };
 
+/* The policy in force. It lasts until this thread's next call on the segment. */
+const struct policy *inspect_policy(struct segment *segment);
+
 /* A token with tag 0 reads as one never seen. */
 void inspect_key(struct segment *segment, const struct key *key, struct key_state *state);
 
