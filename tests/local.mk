@@ -31,3 +31,4 @@ tests_scenario_config_probe_LDADD = daemon/libdaemon.la
 tests_unit_unit_SOURCES += tests/unit/overrides.c tests/unit/policy_compile.c tests/unit/policy_amend.c
 tests_unit_unit_SOURCES += tests/unit/policy_fixture.c tests/unit/policy_fixture.h
 tests_unit_unit_SOURCES += tests/unit/admin_call.c
+tests_unit_unit_SOURCES += tests/unit/link.c
