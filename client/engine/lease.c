@@ -127,13 +127,14 @@ static bool is_tallied(const struct hold *hold)
     return hold->kind >= KIND_CONCURRENT;
 }
 
-/* Corrects a rate or a window from the estimate to the usage. Only the thread that ends the lease
- * does this, so a kill may leave the estimate standing. */
-static void correct_pace(const struct worker *worker, const struct lease *lease,
-                         const struct hold *hold, uint64_t usage)
+/* Corrects a rate or a window from the estimate to the usage, at most once: a kill may leave the
+ * estimate standing. */
+static void correct_pace(const struct worker *worker, const struct lease *lease, struct hold *hold,
+                         uint64_t usage)
 {
     struct cell *cell = worker_cell(worker, hold->status.cell);
-    if (!cell || usage == hold->amount || hold->tier >= TIER_COUNT)
+    if (!cell || usage == hold->amount || hold->tier >= TIER_COUNT ||
+        atomic_exchange(&hold->status.done[STEP_CHARGE], 1))
         return;
     if (hold->kind == KIND_RATE && usage > hold->amount) {
         bucket_force_charge(worker, cell, usage - hold->amount);
@@ -156,14 +157,13 @@ ALWAYS_INLINE void finish_holds(const struct worker *worker, const struct lease 
     struct hold_cursor cursor = lease_holds(lease);
     for (struct hold *hold; (hold = lease_next_hold(worker, &cursor));) {
         struct hold *spill = hold->flags & HOLD_SPILLS ? lease_next_hold(worker, &cursor) : NULL;
-        bool dropped = atomic_load_explicit(&hold->dropped, memory_order_acquire);
         if (tier != EVERY_TIER && hold->tier != tier)
             continue;
         if (tier != EVERY_TIER)
             atomic_store(&hold->dropped, true);
         if (is_tallied(hold))
             hold_finish(worker, hold, spill, lease_usage_for(lease, hold));
-        else if (correct_paces && !dropped)
+        else if (correct_paces)
             correct_pace(worker, lease, hold, lease_usage_for(lease, hold));
     }
 }

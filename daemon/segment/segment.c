@@ -77,13 +77,6 @@ static uint32_t next_revision(uint32_t revision)
     return revision % REVISION_MASK + 1;
 }
 
-static uint64_t clock_now(const struct segment *segment)
-{
-    struct clock clock;
-    clock_start(&clock, 0);
-    return segment->path ? clock_renew(&clock) : 0;
-}
-
 /* The serial goes first, so that whoever sees the revision finds its file. */
 void segment_write_header(struct segment *segment)
 {
@@ -117,7 +110,7 @@ static bool install(struct segment *segment, struct policy *next, int file,
     next->signature = SEGMENT_SIGNATURE;
     next->serial = last ? last->serial + 1 : 1;
     next->revision = next_revision(last ? last->revision : 0);
-    next->revised_at = clock_now(segment);
+    next->revised_at = segment->gate ? segment_worker(segment)->now : 0;
     memcpy(&next->geometry, geometry, sizeof *geometry);
     if (!files_back(segment, geometry->backed_bytes, error))
         return false;
