@@ -48,8 +48,13 @@ static bool is_harmless(wchar_t character)
 
 static size_t print_bytes(FILE *stream, const char *text, size_t size)
 {
+    /* Nearly every cell is plain ASCII, which needs no decoding. */
     size_t width = 0;
-    for (size_t at = 0; at < size;) {
+    while (width < size && text[width] >= ' ' && text[width] <= '~')
+        width++;
+    if (stream && width)
+        fwrite(text, 1, width, stream);
+    for (size_t at = width; at < size;) {
         wchar_t character;
         size_t taken = decode(text + at, size - at, &character);
         bool harmless = taken && is_harmless(character);

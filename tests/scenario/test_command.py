@@ -16,7 +16,8 @@ plans = ( {{ name = "free"; limits = ( {{ quota = "100K tokens/month"; }} ); }},
           {{ name = "pro"; limits = ( {{ quota = "$50/month"; when_spent = "credit"; }} ); }} );
 user = {{ plan = "free"; }};
 ip = {{ limits = ( {{ rate = "2/hour"; }} ); }};
-token = {{ keys = ( {{ key = "{SECRET}"; name = "ci"; limits = ( {{ quota = "1M tokens"; }} ); }} ); }};
+token = {{ keys = ( {{ key = "{SECRET}"; name = "ci";
+                       limits = ( {{ quota = "1M tokens"; }} ); }} ); }};
 channel = {{ keys = ( {{ key = "openai-1"; }} ); }};
 prices = {{ models = ( {{ name = "m"; input = "$1/1M"; output = "$2/1M"; }} ); }};
 """
