@@ -96,7 +96,7 @@ START_TEST(pages_come_as_one_list)
     page.cursor.len = 0;
     admin_answer_visit(&response, false, describe, text);
     ck_assert_msg(g_pattern_match_simple(" { rows[ { starts_at_ ends_at_ key_ name' requests#0 * "
-                                         "cost$-0.50 * . { starts_at_ * requests#-2 *_ . . .",
+                                         "cost$-0.50 * . { starts_at_ * requests#-2 * . . .",
                                          text->str),
                   "%s", text->str);
     ck_assert_ptr_null(strstr(text->str, "cursor"));
