@@ -86,3 +86,4 @@ daemon_slotgated_CPPFLAGS = $(AM_CPPFLAGS) -DSYSCONFDIR='"$(sysconfdir)"'
 daemon_slotgated_LDADD = daemon/libdaemon.la
 include daemon/segment/local.mk
 dist_man_MANS += docs/man/slotgated.8
+dist_man_MANS += docs/man/slotgate.conf.5

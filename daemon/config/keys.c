@@ -20,7 +20,7 @@ static bool name_address(struct config_key *key, unsigned ipv6_prefix, struct ke
 {
     struct network network;
     if (!network_parse(key->text, strlen(key->text), &network))
-        return setting_check(key->text, "is not an IP address such as 192.0.2.1", error);
+        return config_fail(error, "\"%.64s\" is not an IP address such as 192.0.2.1", key->text);
     unsigned prefix = address_is_ipv4(network.first) ? 128 : ipv6_prefix;
     if (network.prefix != 128 && network.prefix != prefix)
         return config_fail(error,

@@ -11,7 +11,7 @@ static bool read_limit(struct reader *reader, const config_setting_t *node, void
     if (!config_setting_is_group(node))
         return config_fail(error, "a limit goes between braces, as in { rate = \"10/s\"; }");
     size_t count = (size_t)config_setting_length(node), culprit;
-    g_autofree struct config_pair *pairs = g_new(struct config_pair, count);
+    struct config_pair pairs[SYNTAX_GROUP_MAX];
     for (size_t i = 0; i < count; i++) {
         const config_setting_t *member = config_setting_get_elem(node, (unsigned)i);
         pairs[i] = (struct config_pair){config_setting_name(member), reader_value(member, error)};

@@ -15,7 +15,6 @@ enum {
     INCLUDE_DEPTH_MAX = 8,
     INCLUDES_MAX = 10000,
     NESTING_MAX = 12,
-    GROUP_SETTINGS_MAX = 64,
 };
 
 /* The last token, by what may follow it. */
@@ -186,7 +185,7 @@ static const char *copy_name(struct walk *walk, const char *word, size_t size)
     if (!g_ascii_isalpha(*word) || memchr(word, '.', size) || memchr(word, '+', size))
         return "syntax error: expected a setting's name; a key or a model is a value, as in "
                "name = \"gpt-4.1\";";
-    if (++walk->brackets[walk->nesting].settings > GROUP_SETTINGS_MAX)
+    if (++walk->brackets[walk->nesting].settings > SYNTAX_GROUP_MAX)
         return "too many settings in one group; write keys and models as a list, ( { ... }, ... )";
     g_string_append_len(walk->syntax->text, word, (gssize)size);
     walk->place = AFTER_NAME;

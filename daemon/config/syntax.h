@@ -3,6 +3,8 @@
 
 #include "daemon/config/error.h"
 
+enum { SYNTAX_GROUP_MAX = 64 }; /* settings between one pair of braces */
+
 /* One text with its includes in place, no comments, and every number in quotes. */
 struct syntax {
     GString *text;

@@ -8,7 +8,8 @@
 /* Made once for each name and kept for the life of the process, so pointers compare equal. */
 struct named_zone {
     const char *name;
-    const struct zone *table; /* exact from 2020 to 2100 */
+    /* Exact from 2020 to 2100; for Ireland to 2037, after which GLib 2.74 misreads its rule. */
+    const struct zone *table;
     size_t table_bytes;
 };
 

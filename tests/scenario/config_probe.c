@@ -1,7 +1,8 @@
 /* Answers questions on stdin with the product's calendar and prices, for Python to check.
  *
  *   config_probe periods      ZONE PERIOD ANCHOR FROM UNTIL  ->  every boundary that spans them
- *   config_probe costs FILE   INPUT OUTPUT READ WRITE REASONING MODEL  ->  nano-dollars, or "none" */
+ *   config_probe costs FILE   INPUT OUTPUT READ WRITE REASONING MODEL  ->  nano-dollars, or "none"
+ */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
