@@ -10,12 +10,6 @@ BUILD = Path(os.environ.get("SLOTGATE_BUILD", ROOT / "build")).resolve()
 TIMEOUT_SECONDS = 60
 
 FOLDERS = {"slotgated": "daemon", "slotgate": "client/cli"}
-PLACES = {
-    "slotgated": ["daemon/slotgated", "slotgated"],
-    "slotgate": ["client/cli/slotgate", "client/slotgate", "slotgate"],
-    "worker": ["tests/scenario/worker"],
-    "config_probe": ["tests/scenario/config_probe"],
-}
 
 
 def program(name):
