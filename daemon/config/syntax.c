@@ -94,6 +94,8 @@ static bool skip_blanks_and_comments(struct cursor *cursor, GError **error)
         const char *at = cursor->at;
         if (g_ascii_isspace(*at)) {
             advance(cursor);
+        } else if (at[0] == '\xc2' && at[1] == '\xa0') {
+            cursor->at += 2; /* a no-break space, as pasted from a web page */
         } else if (*at == '#' || (at[0] == '/' && at[1] == '/')) {
             cursor->at += strcspn(at, "\r\n");
         } else if (at[0] == '/' && at[1] == '*') {

@@ -112,6 +112,7 @@ static const char *const same_quota[] = {
     "# a ' /* \r\n" LIMITS("\r\n{ quota = '10B'; }\r\n") "\r\n",
     "# old line ends\r" LIMITS("{ quota = '10B'; }"),
     "/* ' */" LIMITS("{ quota = '10B'; }") " // caf\xe9, and no newline",
+    "\xc2\xa0" LIMITS("{ quota\xc2\xa0= '10B'; }"),
     "USER : { Limits = [ { QUOTA = '10b Requests/LIFETIME' } ] }",
     "user = { limits = { quota = '10B'; }; };",
 };
