@@ -88,8 +88,9 @@ class Daemon:
 
     def _end(self, number):
         process, self.process = self.process, None
-        process.send_signal(number)
+        # First, since at the exit it would cancel the stop that LeakSanitizer waits for.
         process.send_signal(signal.SIGCONT)
+        process.send_signal(number)
         return process.wait(TIMEOUT_SECONDS)
 
     def restart(self, snippet=None):
