@@ -7,6 +7,7 @@ AM_CFLAGS = -std=c11 -Wall -Wextra -Wshadow -Wstrict-prototypes -fvisibility=hid
 
 bin_PROGRAMS =
 check_PROGRAMS =
+check_DATA =
 EXTRA_PROGRAMS =
 noinst_LTLIBRARIES =
 dist_man_MANS =
@@ -17,6 +18,7 @@ EXTRA_DIST = autogen.sh LICENSE
 
 include proto/local.mk
 include client/local.mk
+include client/php/local.mk
 include metrics/local.mk
 include daemon/local.mk
 include etc/local.mk

@@ -10,10 +10,12 @@ from collections import Counter
 from contextlib import suppress
 from functools import partialmethod
 
+from .php import php_worker
 from .programs import TIMEOUT_SECONDS, program
 
 # How to start each language's worker.
 LANGUAGES = {"c": lambda: [program("worker")]}
+LANGUAGES["php"] = php_worker
 
 RACE_HEAD_START_NS = 20_000_000
 

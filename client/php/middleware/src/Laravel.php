@@ -1,0 +1,75 @@
+<?php
+
+declare(strict_types=1);
+
+namespace Slotgate\Middleware;
+
+use Closure;
+use Illuminate\Http\Request;
+use Illuminate\Http\Response as LaravelResponse;
+use Slotgate\Decision;
+use Slotgate\Lease;
+use Symfony\Component\HttpFoundation\Response;
+use Symfony\Component\HttpFoundation\StreamedResponse;
+use Throwable;
+
+/** The container gives it its Guard. Routes find the lease in the request's attribute Lease::class. */
+final class Laravel
+{
+    public function __construct(private readonly Guard $guard)
+    {
+    }
+
+    public function handle(Request $request, Closure $next): Response
+    {
+        $outcome = $this->guard->admit(
+            $request,
+            $request->server->get('REMOTE_ADDR'),
+            $request->headers->all('x-forwarded-for'),
+            $request->headers->get('authorization'),
+            $request->headers->get('x-api-key'),
+        );
+        if ($outcome instanceof Decision) {
+            return new LaravelResponse($outcome->body(), $outcome->status(), $outcome->headers());
+        }
+        return $outcome === null ? $next($request) : self::serve($outcome, $request, $next);
+    }
+
+    private static function serve(Lease $lease, Request $request, Closure $next): Response
+    {
+        $request->attributes->set(Lease::class, $lease);
+        try {
+            $response = $next($request);
+        } catch (Throwable $error) {
+            $lease->abandon(failed: true);
+            throw $error;
+        }
+        if ($response instanceof StreamedResponse) {
+            self::holdWhileStreaming($lease, $response);
+        } else {
+            // Laravel has turned a route's exception into a response by now.
+            $lease->abandon(failed: isset($response->exception));
+        }
+        $response->headers->add($lease->decision->headers());
+        return $response;
+    }
+
+    private static function holdWhileStreaming(Lease $lease, StreamedResponse $response): void
+    {
+        // Symfony has a getter only from 6.3.
+        $stream = (fn () => $this->callback ?? null)->call($response);
+        if ($stream === null) {
+            return;
+        }
+        $response->setCallback(static function (mixed ...$arguments) use ($lease, $stream): void {
+            $lease->renewOnOutput();
+            try {
+                $stream(...$arguments);
+            } catch (Throwable $error) {
+                $lease->abandon(failed: true);
+                throw $error;
+            }
+            $lease->abandon();
+        });
+    }
+}

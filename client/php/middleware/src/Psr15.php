@@ -1,0 +1,73 @@
+<?php
+
+declare(strict_types=1);
+
+namespace Slotgate\Middleware;
+
+use Psr\Http\Message\ResponseFactoryInterface;
+use Psr\Http\Message\ResponseInterface;
+use Psr\Http\Message\ServerRequestInterface;
+use Psr\Http\Server\MiddlewareInterface;
+use Psr\Http\Server\RequestHandlerInterface;
+use Slotgate\Decision;
+use Slotgate\Lease;
+use Throwable;
+
+/** Handlers find the lease in the request's attribute Lease::class. */
+final class Psr15 implements MiddlewareInterface
+{
+    public function __construct(
+        private readonly Guard $guard,
+        private readonly ResponseFactoryInterface $responses,
+    ) {
+    }
+
+    public function process(ServerRequestInterface $request, RequestHandlerInterface $handler): ResponseInterface
+    {
+        $outcome = $this->guard->admit(
+            $request,
+            $request->getServerParams()['REMOTE_ADDR'] ?? null,
+            $request->getHeader('x-forwarded-for'),
+            $request->getHeader('authorization')[0] ?? null,
+            $request->getHeader('x-api-key')[0] ?? null,
+        );
+        if ($outcome instanceof Lease) {
+            return self::serve($outcome, $request, $handler);
+        }
+        return $outcome === null ? $handler->handle($request) : $this->refuse($outcome);
+    }
+
+    private static function serve(
+        Lease $lease,
+        ServerRequestInterface $request,
+        RequestHandlerInterface $handler,
+    ): ResponseInterface {
+        try {
+            $response = $handler->handle($request->withAttribute(Lease::class, $lease));
+        } catch (Throwable $error) {
+            $lease->abandon(failed: true);
+            throw $error;
+        }
+        // PSR-7 cannot tell a finished body from one that is made as it is read.
+        if ($lease->open) {
+            $response = $response->withBody(new LeasedBody($response->getBody(), $lease));
+        }
+        return self::withHeaders($response, $lease->decision);
+    }
+
+    private function refuse(Decision $decision): ResponseInterface
+    {
+        $response = $this->responses->createResponse($decision->status());
+        $response->getBody()->write($decision->body());
+        $response->getBody()->rewind();
+        return self::withHeaders($response, $decision);
+    }
+
+    private static function withHeaders(ResponseInterface $response, Decision $decision): ResponseInterface
+    {
+        foreach ($decision->headers() as $name => $value) {
+            $response = $response->withHeader($name, $value);
+        }
+        return $response;
+    }
+}
