@@ -130,13 +130,26 @@ static uint64_t end_ms(uint32_t until)
     return until && until != FOREVER ? (uint64_t)until * MS_PER_SECOND : UINT64_MAX;
 }
 
+/* A new anchor or zone can move a running period's end past the one that its grants name, by up to
+ * a period. Workers pass over a grant whose period is over, so keeping it longer does no harm. */
+static uint64_t grant_kept_until_ms(const struct policy_grant *grant)
+{
+    static const uint64_t longest_hours[PERIOD_COUNT] = {
+        [PERIOD_HOUR] = 2, [PERIOD_DAY] = 26, [PERIOD_WEEK] = 8 * 24, [PERIOD_MONTH] = 32 * 24};
+    enum period period = shape_period(grant->shape);
+    uint64_t ends_ms = end_ms(grant->ends_at);
+    if (ends_ms == UINT64_MAX || period >= PERIOD_COUNT)
+        return ends_ms;
+    return ends_ms + longest_hours[period] * 3600 * 1000;
+}
+
 uint64_t override_expiry_ms(const struct override *record)
 {
     uint64_t first = MIN(end_ms(record->blocked_until), end_ms(record->shadow_until));
     if (record->cooldown_until_ms)
         first = MIN(first, record->cooldown_until_ms);
     for (guint at = 0; at < grant_count(record); at++)
-        first = MIN(first, end_ms(grant_at(record, at)->ends_at));
+        first = MIN(first, grant_kept_until_ms(grant_at(record, at)));
     return first;
 }
 
@@ -149,7 +162,7 @@ void override_expire(struct override *record, uint64_t now_ms)
     if (record->cooldown_until_ms <= now_ms)
         record->cooldown_until_ms = 0;
     for (guint at = grant_count(record); at-- > 0;)
-        if (end_ms(grant_at(record, at)->ends_at) <= now_ms)
+        if (grant_kept_until_ms(grant_at(record, at)) <= now_ms)
             g_array_remove_index(record->grants, at);
 }
 
