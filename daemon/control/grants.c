@@ -182,6 +182,13 @@ static bool read_amount(struct change *change, const char *text, struct amount *
     return true;
 }
 
+/* A quota that counts from the key's first use has no period until then. */
+static bool has_begun(const struct policy_limit *limit, const struct key_state *state)
+{
+    return !(limit->flags & LIMIT_FROM_FIRST_USE) || state->first_use_at ||
+           shape_period(limit->shape) == PERIOD_LIFETIME || (state->entry && state->entry->anchor);
+}
+
 bool handle_topup(struct call *call, GError **error)
 {
     const Slotgate__Topup *topup = call->request->topup;
@@ -201,6 +208,10 @@ bool handle_topup(struct call *call, GError **error)
                          "several quotas fit; give one's name or period with --quota: %s", quotas);
     }
     const struct limit_state *quota = choice.chosen[0];
+    if (!has_begun(quota->limit, &choice.state))
+        return CALL_FAIL(error, INVALID,
+                         "the quota's first period begins when the key is first used; top it up "
+                         "after that, or set the key's anchor");
     struct policy_grant added = {quota->limit->shape, quota->period.ends_at, choice.tag,
                                  amount.value, 0};
     return grant(change, added, error) && change_commit(change, error);

@@ -48,6 +48,25 @@ static Slotgate__Grant *describe_grant(struct call *call, const struct policy_gr
     return grant;
 }
 
+/* The record keeps a grant for a while after its period. */
+static void describe_grants(struct call *call, const GArray *grants, Slotgate__Override *shown)
+{
+    size_t count = grants ? grants->len : 0;
+    shown->grants = reply_list(call, count);
+    for (size_t at = 0; at < count; at++) {
+        const struct policy_grant *grant = &g_array_index(grants, struct policy_grant, at);
+        if (grant->ends_at > ev_time())
+            shown->grants[shown->n_grants++] = describe_grant(call, grant);
+    }
+}
+
+static bool has_only_grants(const struct override *record)
+{
+    struct override rest = *record;
+    rest.grants = NULL;
+    return override_is_empty(&rest);
+}
+
 static void describe_subject(struct call *call, const struct override *record,
                              Slotgate__Override *shown)
 {
@@ -82,11 +101,7 @@ static Slotgate__Override *describe(struct call *call, const struct override *re
     shown->blocked_until = reply_time(record->blocked_until);
     shown->block_reason = reply_string(call, record->block_reason);
     shown->cooldown_until = (double)record->cooldown_until_ms / 1000;
-    shown->n_grants = record->grants ? record->grants->len : 0;
-    shown->grants = reply_list(call, shown->n_grants);
-    for (size_t at = 0; at < shown->n_grants; at++)
-        shown->grants[at] =
-            describe_grant(call, &g_array_index(record->grants, struct policy_grant, at));
+    describe_grants(call, record->grants, shown);
     return shown;
 }
 
@@ -117,6 +132,8 @@ static void fill_page(struct call *call, enum tier tier, const struct override *
             tier != (record->kind == OVERRIDE_NETWORK ? TIER_IP : record->tier))
             continue;
         Slotgate__Override *shown = describe(call, record);
+        if (shown->n_grants == 0 && has_only_grants(record))
+            continue;
         list->overrides[list->n_overrides++] = shown;
         bytes += slotgate__override__get_packed_size(shown);
         if (list->n_overrides == PAGE_RECORDS || bytes > PAGE_BYTES) {

@@ -64,7 +64,9 @@ bool subject_find(struct call *call, const Slotgate__Subject *given, struct subj
                   GError **error)
 {
     enum tier tier;
-    if (!subject_parse_tier(given ? given->tier : "", &tier, error))
+    if (!given)
+        return CALL_FAIL(error, INVALID, "the call needs a subject");
+    if (!subject_parse_tier(given->tier, &tier, error))
         return false;
     *subject = (struct subject){
         .key = {.tier = tier, .tag = tier == TIER_GLOBAL ? GLOBAL_TAG : 0},

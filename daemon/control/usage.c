@@ -29,7 +29,6 @@ static void describe_quota(struct call *call, const struct limit_state *state,
     usage->period = reply_string(call, period_names[shape_period(limit->shape)]);
     usage->when_spent = reply_string(call, spill_names[limit->spill]);
     usage->topped_up = reply_amount(call, limit->unit, state->topped_up);
-    usage->resets_at = reply_time(state->period.ends_at);
     if (limit->spill == SPILL_OVERAGE)
         usage->overage = describe_purse(call, limit->unit, &state->spill);
 }

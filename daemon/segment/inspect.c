@@ -76,6 +76,8 @@ void inspect_key(struct segment *segment, const struct key *key, struct key_stat
                                 .profile = whole->profile,
                                 .source = whole->source,
                                 .live = subject.party->slot};
+    struct cell *memory = party_memory(worker, whole);
+    state->first_use_at = memory ? atomic_load(&memory->memory.first_use_at) : 0;
     uint64_t cooldown_ns = amount_left(party_cooldown_until(worker, whole), worker->now);
     state->cooldown_until = cooldown_ns ? worker_unix_time_in(worker, cooldown_ns) : 0;
     for (enum unit unit = 0; unit < UNIT_COUNT; unit++)

@@ -25,6 +25,7 @@ struct key_state {
     enum source source;
     bool live; /* it has a slot */
     double cooldown_until;
+    uint32_t first_use_at; /* or 0 */
     struct purse_state credit[UNIT_COUNT];
     size_t limit_count;
     /* A key shows all its limits, with `each_model` ones empty; a per-model key only those. */

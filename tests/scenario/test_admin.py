@@ -247,6 +247,29 @@ def test_a_topup_is_for_one_quota_and_one_period(daemon):
     assert admitted(worker, user="ann") == 5
 
 
+def test_a_topup_lasts_as_long_as_a_period_whose_end_has_moved(daemon):
+    worker = daemon.start('user = { limits = ( { quota = "5/month"; } ); };', NOON).worker()
+    assert worker.check(user="ann")
+    for user in ("ann", "bob"):
+        daemon.command("topup", "user", user, "2 requests")
+    daemon.command("set", "user", "ann", "--anchor", "2027-01-05")
+    assert column(daemon, "resets_at") == [1806883200]  # 5 April
+    daemon.clock.set("2027-04-03T00:00:00Z")
+    daemon.restart()
+    assert [row["key"] for row in daemon.json("overrides")["overrides"]] == ["ann"]
+    worker = daemon.worker()
+    assert admitted(worker, user="ann") == 6 and admitted(worker, user="bob") == 5
+
+
+def test_a_topup_waits_for_a_period_that_begins_at_first_use(daemon):
+    daemon.start('user = { limits = ( { quota = "5/day"; from = "first_use"; } ); };', NOON)
+    assert "first used" in refusal(daemon, "topup", "user", "ann", "2 requests")
+    worker = daemon.worker()
+    assert worker.check(user="ann")
+    daemon.command("topup", "user", "ann", "2 requests")
+    assert admitted(worker, user="ann") == 6
+
+
 def test_a_quota_for_each_model_is_reset_and_raised_for_one(daemon):
     daemon.start('user = { limits = ( { quota = "5/day"; each_model = true; } ); };', NOON)
     worker = daemon.worker()
