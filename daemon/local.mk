@@ -82,7 +82,7 @@ daemon_libdaemon_la_SOURCES += daemon/control/usage.c
 
 bin_PROGRAMS += daemon/slotgated
 daemon_slotgated_SOURCES = daemon/main.c
-daemon_slotgated_CPPFLAGS = $(AM_CPPFLAGS) -DSYSCONFDIR='"$(sysconfdir)"'
+AM_CPPFLAGS += -DSYSCONFDIR='"$(sysconfdir)"'
 daemon_slotgated_LDADD = daemon/libdaemon.la
 include daemon/segment/local.mk
 dist_man_MANS += docs/man/slotgated.8

@@ -17,8 +17,10 @@ bool accounts_find_group(const char *setting, const char *name, gid_t *group, GE
     }
     struct group record;
     struct group *found;
-    g_autofree char *storage = g_malloc(GROUP_RECORD_MAX);
-    if (getgrnam_r(name, &record, storage, GROUP_RECORD_MAX, &found) != 0 || !found)
+    char *storage = g_malloc(GROUP_RECORD_MAX);
+    int cause = getgrnam_r(name, &record, storage, GROUP_RECORD_MAX, &found);
+    g_free(storage);
+    if (cause != 0 || !found)
         return CALL_FAIL(error, INVALID,
                          "%s: this host has no group \"%s\"; create it, or give a number", setting,
                          name);

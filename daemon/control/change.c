@@ -75,18 +75,20 @@ struct change *change_begin(struct call *call, enum change_scope scope,
     static const Slotgate__Note no_note = SLOTGATE__NOTE__INIT;
     if (!note)
         note = &no_note;
-    g_autoptr(Change) change = g_new0(struct change, 1);
+    struct change *change = g_new0(struct change, 1);
     change->call = call;
     change->action = call_name(call);
     change->detail = g_string_new("");
     if (!check_note(note, error) ||
-        (scope != CHANGE_NO_RECORD && !find_record(change, scope, given, error)))
+        (scope != CHANGE_NO_RECORD && !find_record(change, scope, given, error))) {
+        change_free(change);
         return NULL;
+    }
     change->secret = secret_of(given, &change->subject);
     change->reason = hide_secret(change, note->reason);
     if (note->id.len)
         change->id = (slotgate_text){text_of(note->id), note->id.len};
-    return g_steal_pointer(&change);
+    return change;
 }
 
 void change_describe(struct change *change, const char *format, ...)
@@ -214,7 +216,7 @@ bool change_commit(struct change *change, GError **error)
 void change_expire(const struct services *services)
 {
     g_autoptr(GPtrArray) strings = g_ptr_array_new_with_free_func(g_free);
-    g_autofree struct ledger_override *rows = g_new(struct ledger_override, EXPIRIES_AT_ONCE);
+    struct ledger_override rows[EXPIRIES_AT_ONCE];
     g_autoptr(GError) error = NULL;
     struct ledger_change stored = {.overrides = rows};
     while (stored.override_count < EXPIRIES_AT_ONCE) {
