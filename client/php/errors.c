@@ -23,10 +23,10 @@ static const struct {
     {-SLOTGATE_ERROR_NO_SEGMENT, "Slotgate\\NoSegment", UNAVAILABLE},
     {-SLOTGATE_ERROR_NO_DAEMON, "Slotgate\\NoDaemon", UNAVAILABLE},
     {-SLOTGATE_ERROR_TIMEOUT, "Slotgate\\Timeout", UNAVAILABLE},
+    {-SLOTGATE_ERROR_SYSTEM, "Slotgate\\SystemFailure", UNAVAILABLE},
     {-SLOTGATE_ERROR_CONFLICT, "Slotgate\\Conflict", ROOT},
     {-SLOTGATE_ERROR_CLOSED, "Slotgate\\LeaseClosed", ROOT},
     {-SLOTGATE_ERROR_DENIED, "Slotgate\\Denied", ROOT},
-    {-SLOTGATE_ERROR_SYSTEM, "Slotgate\\SystemError", ROOT},
 };
 
 static zend_class_entry *classes[CLASS_COUNT];

@@ -67,7 +67,7 @@ static void abandon(struct lease *lease, bool failed)
 static bool is_failing(void)
 {
     const zend_object *thrown = EG(exception);
-    return SLOTGATE_G(fatal_error) || PG(last_error_type) == E_USER_ERROR ||
+    return SLOTGATE_G(fatal_error) ||
            (thrown && !zend_is_unwind_exit(thrown) && !zend_is_graceful_exit(thrown));
 }
 

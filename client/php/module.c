@@ -2,9 +2,10 @@
 #include "php_slotgate.h"
 
 #include <ext/standard/info.h>
-#include <zend_observer.h>
 
 ZEND_DECLARE_MODULE_GLOBALS(slotgate)
+
+static void (*report_error)(int type, zend_string *file, uint32_t line, zend_string *message);
 
 static void close_gate(zval *gate)
 {
@@ -26,11 +27,13 @@ static PHP_GSHUTDOWN_FUNCTION(slotgate)
     zend_hash_destroy(&slotgate_globals->gates);
 }
 
-/* PHP's own record of the last error will not do: a shutdown function's warning replaces it. */
+/* It sees the errors that no handler has dealt with. PHP's own record of the last error will not
+ * do: a shutdown function's warning replaces it. */
 static void note_error(int type, zend_string *file, uint32_t line, zend_string *message)
 {
-    if (type & (E_ERROR | E_PARSE | E_COMPILE_ERROR))
+    if (type & E_FATAL_ERRORS)
         SLOTGATE_G(fatal_error) = true;
+    report_error(type, file, line, message);
 }
 
 static PHP_MINIT_FUNCTION(slotgate)
@@ -42,12 +45,14 @@ static PHP_MINIT_FUNCTION(slotgate)
     admin_register();
     gate_register();
     http_register();
-    zend_observer_error_register(note_error);
+    report_error = zend_error_cb;
+    zend_error_cb = note_error;
     return SUCCESS;
 }
 
 static PHP_MSHUTDOWN_FUNCTION(slotgate)
 {
+    zend_error_cb = report_error;
     lease_unregister();
     return SUCCESS;
 }

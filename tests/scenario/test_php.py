@@ -4,7 +4,7 @@ import json
 
 import pytest
 from harness import ROOT, eventually
-from harness.php import SCRIPTS, php_options, run_php
+from harness.php import SCRIPTS, php_options, run_php, standing
 
 CONFIG = """
 prices = { models = ( { name = "house"; input = "$1/1M"; output = "$2/1M"; } ); };
@@ -36,12 +36,6 @@ def php(daemon):
         return [json.loads(line) for line in output.splitlines()]
 
     return run
-
-
-def standing(daemon, user="ann"):
-    """Seats taken, and tokens used and held."""
-    seats, tokens = daemon.json("usage", "user", user)["limits"]
-    return seats["limit"] - seats["remaining"], tokens["used"], tokens["held"]
 
 
 def test_a_decision_and_its_http_form(php):

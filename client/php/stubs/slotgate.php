@@ -433,6 +433,7 @@ class Denied extends Exception
 {
 }
 
-class SystemError extends Exception
+/** Memory, the disk or the like has run out or failed. */
+class SystemFailure extends Unavailable
 {
 }

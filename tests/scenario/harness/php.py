@@ -69,6 +69,12 @@ def run_php(daemon, *arguments, options=None, status=0):
     return output, log
 
 
+def standing(daemon, user="ann"):
+    """Seats taken, and tokens used and held."""
+    seats, tokens = daemon.json("usage", "user", user)["limits"]
+    return seats["limit"] - seats["remaining"], tokens["used"], tokens["held"]
+
+
 @cache
 def fpm_program():
     version = subprocess.check_output(["php-config", "--version"], text=True)

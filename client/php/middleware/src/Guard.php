@@ -7,11 +7,14 @@ namespace Slotgate\Middleware;
 use Closure;
 use Psr\Log\LoggerInterface;
 use Slotgate\Decision;
+use Slotgate\Exception;
 use Slotgate\Gate;
 use Slotgate\HttpKeys;
+use Slotgate\InvalidArgument;
 use Slotgate\Lease;
-use Slotgate\NoSegment;
 use Slotgate\Refused;
+use Slotgate\Unavailable;
+use Slotgate\UnknownPlan;
 
 /** The settings and the decision that every middleware shares. */
 final class Guard
@@ -40,7 +43,7 @@ final class Guard
 
     /**
      * @param string[] $forwarded
-     * @return Lease|Decision|null a lease, a refusal to send, or null to go on with no limits
+     * @return Lease|Refusal|null a lease, a refusal to send, or null to go on with no limits
      */
     public function admit(
         mixed $request,
@@ -48,7 +51,7 @@ final class Guard
         array $forwarded,
         #[\SensitiveParameter] ?string $authorization,
         #[\SensitiveParameter] ?string $api_key,
-    ): Lease|Decision|null {
+    ): Lease|Refusal|null {
         $token = $this->keys->token($authorization, $api_key);
         $arguments = ['ip' => $this->keys->ip($peer, $forwarded), 'token' => $token];
         if ($this->describe !== null) {
@@ -57,12 +60,23 @@ final class Guard
         try {
             return ($this->gate ??= new Gate($this->socket_path))->acquire(...$arguments);
         } catch (Refused $refused) {
-            return $refused->decision;
-        } catch (NoSegment $error) {
-            $outcome = $this->fail_open ? 'letting a request through unchecked' : 'answering 503';
-            $line = "slotgate: $outcome: {$error->getMessage()}";
-            $this->logger === null ? error_log($line) : $this->logger->error($line);
-            return $this->fail_open ? null : Decision::unavailable();
+            return Refusal::of($refused->decision);
+        } catch (Unavailable $error) {
+            $this->log($this->fail_open ? 'letting a request through unchecked' : 'answering 503', $error);
+            return $this->fail_open ? null : Refusal::of(Decision::unavailable());
+        } catch (UnknownPlan $error) {
+            // Unlike a model or a token, a plan is never the caller's choice.
+            throw $error;
+        } catch (InvalidArgument $error) {
+            $this->log('answering 400', $error);
+            return Refusal::badRequest();
         }
+    }
+
+    private function log(string $outcome, Exception $error): void
+    {
+        // The message may quote the caller's model.
+        $line = "slotgate: $outcome: " . addcslashes($error->getMessage(), "\0..\37\177");
+        $this->logger === null ? error_log($line) : $this->logger->error($line);
     }
 }

@@ -7,7 +7,6 @@ namespace Slotgate\Middleware;
 use Closure;
 use Illuminate\Http\Request;
 use Illuminate\Http\Response as LaravelResponse;
-use Slotgate\Decision;
 use Slotgate\Lease;
 use Symfony\Component\HttpFoundation\Response;
 use Symfony\Component\HttpFoundation\StreamedResponse;
@@ -29,8 +28,8 @@ final class Laravel
             $request->headers->get('authorization'),
             $request->headers->get('x-api-key'),
         );
-        if ($outcome instanceof Decision) {
-            return new LaravelResponse($outcome->body(), $outcome->status(), $outcome->headers());
+        if ($outcome instanceof Refusal) {
+            return new LaravelResponse($outcome->body, $outcome->status, $outcome->headers);
         }
         return $outcome === null ? $next($request) : self::serve($outcome, $request, $next);
     }

@@ -9,7 +9,6 @@ use Psr\Http\Message\ResponseInterface;
 use Psr\Http\Message\ServerRequestInterface;
 use Psr\Http\Server\MiddlewareInterface;
 use Psr\Http\Server\RequestHandlerInterface;
-use Slotgate\Decision;
 use Slotgate\Lease;
 use Throwable;
 
@@ -52,20 +51,21 @@ final class Psr15 implements MiddlewareInterface
         if ($lease->open) {
             $response = $response->withBody(new LeasedBody($response->getBody(), $lease));
         }
-        return self::withHeaders($response, $lease->decision);
+        return self::withHeaders($response, $lease->decision->headers());
     }
 
-    private function refuse(Decision $decision): ResponseInterface
+    private function refuse(Refusal $refusal): ResponseInterface
     {
-        $response = $this->responses->createResponse($decision->status());
-        $response->getBody()->write($decision->body());
+        $response = $this->responses->createResponse($refusal->status);
+        $response->getBody()->write($refusal->body);
         $response->getBody()->rewind();
-        return self::withHeaders($response, $decision);
+        return self::withHeaders($response, $refusal->headers);
     }
 
-    private static function withHeaders(ResponseInterface $response, Decision $decision): ResponseInterface
+    /** @param array<string, string> $headers */
+    private static function withHeaders(ResponseInterface $response, array $headers): ResponseInterface
     {
-        foreach ($decision->headers() as $name => $value) {
+        foreach ($headers as $name => $value) {
             $response = $response->withHeader($name, $value);
         }
         return $response;
