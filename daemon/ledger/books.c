@@ -122,8 +122,7 @@ static void release(struct books *books, const GArray *serials)
 
 bool books_commit(struct books *books, GError **error)
 {
-    if (!books->defers_totals)
-        totals_write(books->totals, books->zone);
+    totals_write(books->totals, books->zone);
     /* When unsure this always writes, which is how a disk that has failed is tried again. */
     if (books->serials->len || !books->sure)
         database_change(books->database, "REPLACE INTO last_batches VALUES (?, ?, ?)",
@@ -275,7 +274,8 @@ static bool book_item(struct books *books, const struct booking *booking, int64_
     /* A call that cost nothing leaves its id free for the next try. */
     bool claims_id = booking->has_id && (fingerprint || booking->input_tokens ||
                                          booking->output_tokens || booking->cost_nanodollars);
-    if (claims_id && is_repeat(books, &item))
+    /* A consume, which has a fingerprint, has only just been looked up. */
+    if (claims_id && !fingerprint && is_repeat(books, &item))
         return false;
     add_charges(books, booking);
     entry_apportion(&item.entry, (struct charge *)books->charges->data, books->charges->len);

@@ -25,8 +25,7 @@ struct books {
     struct name_cache *names;
     struct totals *totals;
     int64_t last_item;
-    bool defers_totals; /* they stay summed in memory: for books that need not outlive a crash */
-    bool sure;          /* the last transaction is known to have committed and been released */
+    bool sure; /* the last transaction is known to have committed and been released */
 
     /* Of the open transaction. */
     int64_t now_ms, changes_before;

@@ -23,6 +23,7 @@ static const char *const steps[] = {
     /* By end first, so that the open periods lie together, however many have closed. */
     "CREATE TABLE totals (ends_at INTEGER, key INTEGER, shape INTEGER, starts_at INTEGER,"
     "  amount INTEGER, PRIMARY KEY (ends_at, key, shape)) WITHOUT ROWID;"
+    "CREATE TABLE total_changes (number INTEGER PRIMARY KEY, changes BLOB);"
 
     "CREATE TABLE items (number INTEGER PRIMARY KEY," ENTRY_DEFINITIONS ","
     "  corrects INTEGER DEFAULT 0, id BLOB);"

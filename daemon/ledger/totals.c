@@ -1,13 +1,21 @@
 /* Keeps the totals and memories tables, and fills a new segment from them. */
 #include "daemon/ledger/totals.h"
 
+#include "daemon/config/zone.h"
 #include "daemon/ledger/names.h"
 #include "daemon/segment/harvest.h"
 
 struct totals {
     struct database *database;
     struct segment *segment;
-    GHashTable *changes; /* struct change, as a set */
+    GArray *journal;     /* struct stored_change: this transaction's */
+    GHashTable *changes; /* struct change, as a set: for the totals table */
+};
+
+/* As the journal holds it, little-endian. */
+struct stored_change {
+    uint64_t key, amount;
+    uint32_t shape, ends_at;
 };
 
 struct change {
@@ -46,13 +54,15 @@ static int compare_changes(const void *a, const void *b)
 struct totals *totals_new(struct database *database, struct segment *segment)
 {
     struct totals *totals = g_new(struct totals, 1);
-    *totals = (struct totals){database, segment,
-                              g_hash_table_new_full(hash_counter, equal_counters, g_free, NULL)};
+    *totals =
+        (struct totals){database, segment, g_array_new(false, false, sizeof(struct stored_change)),
+                        g_hash_table_new_full(hash_counter, equal_counters, g_free, NULL)};
     return totals;
 }
 
 void totals_free(struct totals *totals)
 {
+    g_array_unref(totals->journal);
     g_hash_table_unref(totals->changes);
     g_free(totals);
 }
@@ -74,8 +84,40 @@ void totals_add(struct totals *totals, const struct charge *charge)
     /* A quota's row is kept even at zero, because it records a billing period. */
     if (!charge->amount && shape_purse(charge->shape) != SPILL_REJECT)
         return;
-    struct change *change = change_of(totals, charge);
-    change->charge.amount = sum_saturating(change->charge.amount, charge->amount);
+    struct stored_change stored = {GUINT64_TO_LE(charge->key), GUINT64_TO_LE(charge->amount),
+                                   GUINT32_TO_LE(charge->shape), GUINT32_TO_LE(charge->ends_at)};
+    g_array_append_val(totals->journal, stored);
+}
+
+static void sum_changes(struct totals *totals, const char *bytes, size_t size)
+{
+    struct stored_change stored;
+    for (size_t offset = 0; offset + sizeof stored <= size; offset += sizeof stored) {
+        memcpy(&stored, bytes + offset, sizeof stored);
+        struct charge counter = {.key = (int64_t)GUINT64_FROM_LE(stored.key),
+                                 .shape = GUINT32_FROM_LE(stored.shape),
+                                 .ends_at = GUINT32_FROM_LE(stored.ends_at)};
+        int64_t *sum = &change_of(totals, &counter)->charge.amount;
+        *sum = sum_saturating(*sum, (int64_t)GUINT64_FROM_LE(stored.amount));
+    }
+}
+
+static size_t journal_bytes(const struct totals *totals)
+{
+    return totals->journal->len * sizeof(struct stored_change);
+}
+
+void totals_merge(struct totals *totals)
+{
+    sqlite3_stmt *row = database_query(totals->database, "SELECT changes FROM total_changes", NULL);
+    while (database_next(totals->database, row)) {
+        const char *bytes = sqlite3_column_blob(row, 0);
+        sum_changes(totals, bytes, (size_t)sqlite3_column_bytes(row, 0));
+    }
+    /* With no condition SQLite would write, and so sync, even an empty table. */
+    database_change(totals->database, "DELETE FROM total_changes WHERE number", NULL);
+    sum_changes(totals, totals->journal->data, journal_bytes(totals));
+    g_array_set_size(totals->journal, 0);
 }
 
 void totals_set(struct totals *totals, const struct charge *total)
@@ -85,6 +127,8 @@ void totals_set(struct totals *totals, const struct charge *total)
 
 int64_t totals_get(struct totals *totals, const struct charge *counter)
 {
+    if (shape_unit(counter->shape) != UNIT_REQUESTS)
+        totals_merge(totals);
     const struct change *change = g_hash_table_lookup(totals->changes, counter);
     if (change && change->whole)
         return change->charge.amount;
@@ -143,6 +187,11 @@ static void write_change(struct totals *totals, const struct change *change,
 
 void totals_write(struct totals *totals, const struct zone *zone)
 {
+    if (totals->journal->len)
+        database_change(totals->database, "INSERT INTO total_changes VALUES (NULL, ?)",
+                        WITH(BLOB(totals->journal->data, journal_bytes(totals))));
+    g_array_set_size(totals->journal, 0);
+
     guint count;
     g_autofree void **changes = g_hash_table_get_keys_as_array(totals->changes, &count);
     qsort(changes, count, sizeof *changes, compare_changes);
@@ -197,12 +246,18 @@ static void restore_memories(struct database *database, struct segment *segment)
     }
 }
 
+/* The journal is merged only to be read, and that is rolled back, so a full disk is no obstacle. */
 bool totals_restore(struct database *database, struct segment *segment, uint32_t now,
                     GError **error)
 {
-    database_begin_reading(database);
+    struct totals *totals = totals_new(database, segment);
+    database_begin_writing(database);
+    totals_merge(totals);
+    totals_write(totals, zone_utc()->table);
+    totals_free(totals);
     bool restored = restore_counters(database, segment, now, error);
     if (restored)
         restore_memories(database, segment);
+    database_script(database, "ROLLBACK; BEGIN");
     return database_end(database, restored ? error : NULL) && restored;
 }

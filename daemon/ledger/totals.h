@@ -1,4 +1,7 @@
-/* What each quota counter of each key came to in each period, and what keys remember. */
+/* What each quota counter of each key came to in each period, and what keys remember.
+ *
+ * Updating a total dirties a page of its own, which would be most of a commit. So a transaction
+ * appends its changes as one row of a journal, and many such rows are merged in at once. */
 #pragma once
 
 #include "daemon/ledger/entry.h"
@@ -9,12 +12,14 @@ struct totals;
 struct totals *totals_new(struct database *database, struct segment *segment);
 void totals_free(struct totals *totals);
 
-/* Changes are summed in memory, and each counter is written once, by totals_write. */
 void totals_add(struct totals *totals, const struct charge *charge);
-/* As totals_add, where the amount is the whole total. */
+/* For request quotas, where the amount is the whole total. */
 void totals_set(struct totals *totals, const struct charge *total);
-/* With the changes not yet written. `counter->amount` is not read. */
+/* With every change so far. `counter->amount` is not read. */
 int64_t totals_get(struct totals *totals, const struct charge *counter);
+/* Has this transaction bring the totals table up to date. */
+void totals_merge(struct totals *totals);
+/* Ends each transaction. */
 void totals_write(struct totals *totals, const struct zone *zone);
 
 void totals_remember(struct database *database, int64_t key, uint32_t plan_id,

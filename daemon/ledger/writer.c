@@ -115,8 +115,10 @@ static void take_from_segment(struct writer *writer, struct round *round)
     struct books *books = writer->books;
     bool due = round->began_us >= writer->next_counts_us;
     round->leases = books_take_leases(books, ROUND_LEASES);
-    if (due || round->all_counts || round->last)
+    if (due || round->all_counts || round->last) {
         books_take_counts(books);
+        totals_merge(books->totals);
+    }
     if (due) {
         writer->next_counts_us = round->began_us + COUNTS_US;
         ids_sweep(books->database, &writer->sweep, IDS_SWEPT_AT_LEAST + 4 * writer->unswept_ids,

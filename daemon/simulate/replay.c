@@ -9,7 +9,7 @@
 enum {
     SPARE_TTL_MS = 60000,
     BATCH_LEASES = 256, /* few enough to be still in the cache when they are booked */
-    BATCHES_A_TEND = 64,
+    BATCHES_A_TEND = 512,
     /* What the keeper does unseen between two requests, a refusal as `full` makes it do here. */
     TENDS_WHEN_FULL = 4,
     ROOM_PAUSE_LEAST_MS = 20,
@@ -58,7 +58,6 @@ struct replay *replay_new(const struct config *config, const struct policy *poli
         return NULL;
     }
     replay->books = books_new(replay->database, replay->segment);
-    replay->books->defers_totals = true;
     return replay;
 }
 
@@ -83,8 +82,10 @@ static bool book(struct replay *replay, bool tends, GError **error)
 {
     books_begin(replay->books, (int64_t)(replay->now_ns / NS_PER_MS), replay->zone);
     books_take_leases(replay->books, SIZE_MAX);
-    if (tends)
+    if (tends) {
         books_take_counts(replay->books);
+        totals_merge(replay->books->totals);
+    }
     replay->unbooked = 0;
     bool booked = books_commit(replay->books, error);
     if (tends)
