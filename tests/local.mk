@@ -36,3 +36,7 @@ tests_unit_unit_SOURCES += tests/unit/link.c
 tests_unit_unit_SOURCES += tests/unit/rig.c tests/unit/rig.h tests/unit/stepper.c tests/unit/stepper.h
 tests_unit_unit_SOURCES += tests/unit/pacing.c tests/unit/models.c tests/unit/crash_points.c tests/unit/interleavings.c
 tests_unit_unit_SOURCES += tests/unit/amount.c tests/unit/config.c
+
+check_PROGRAMS += tests/scenario/gate_probe
+tests_scenario_gate_probe_SOURCES = tests/scenario/gate_probe.c
+tests_scenario_gate_probe_LDADD = client/libslotgate.la -lpthread
