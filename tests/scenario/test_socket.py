@@ -164,6 +164,28 @@ def test_stalled_peers_are_dropped_and_idle_ones_stay(daemon, connect):
     assert answers_status(idle)
 
 
+def field(number, value):
+    """A field of bytes or of a message. Its length always takes two bytes, as protobuf allows."""
+    return bytes([number << 3 | 2, len(value) & 127 | 128, len(value) >> 7]) + value
+
+
+def test_large_answers_are_paged_and_do_not_pile_up(daemon, connect):
+    daemon.start()
+    line = connect()
+    for number in range(520):
+        subject = field(1, b"token") + field(2, b"sk-%d" % number)
+        line.sendall(frame(field(5, field(1, subject) + field(8, b"u" * 4096))))  # set, with a user
+        assert field_of(receive(line)) != ERROR_FIELD
+    assert len({row["key"] for row in daemon.json("overrides")["overrides"]}) == 520
+    assert len(daemon.json("audit")["changes"]) == 520
+    deaf = [connect() for _ in range(20)]
+    for line in deaf:
+        line.sendall(frame(field(7, b"")))  # overrides, whose first page is just under 2 MiB
+        line.recv(1, socket.MSG_PEEK)
+    assert [is_hung_up(line) for line in deaf] == [True] * 4 + [False] * 16
+    assert len(receive(deaf[-1])) > 2_000_000
+
+
 def test_a_peer_that_hangs_up_in_mid_call_harms_nothing(daemon, connect):
     daemon.start()
     for _ in range(20):
