@@ -40,3 +40,10 @@ tests_unit_unit_SOURCES += tests/unit/amount.c tests/unit/config.c
 check_PROGRAMS += tests/scenario/gate_probe
 tests_scenario_gate_probe_SOURCES = tests/scenario/gate_probe.c
 tests_scenario_gate_probe_LDADD = client/libslotgate.la -lpthread
+
+# `make replay REPLAY="/path/to/trace.csv"` drives a live daemon with a trace, and checks the outcome.
+EXTRA_DIST += tests/trace
+.PHONY: replay
+replay: all tests/scenario/worker$(EXEEXT)
+	$(AM_V_at)SLOTGATE_BUILD='$(abs_builddir)' PYTHONPATH='$(srcdir)/tests/scenario' /usr/bin/python3 -B \
+		$(srcdir)/tests/trace/replay.py $(REPLAY)
