@@ -14,3 +14,4 @@ check_DATA += $(PHP_EXTENSION)
 CLEANFILES += client/php/slotgate.so
 EXTRA_DIST += $(PHP_FILES) client/php/php_slotgate.h client/php/config.m4
 EXTRA_DIST += client/php/stubs client/php/middleware
+bench: $(PHP_EXTENSION)

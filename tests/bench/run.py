@@ -9,8 +9,11 @@ import tempfile
 from fnmatch import fnmatch
 from pathlib import Path
 
+from php_rows import PHP_ROWS
 from rows import ROWS
 from stage import Stage
+
+ROWS |= PHP_ROWS
 
 
 def read_options():

@@ -112,11 +112,11 @@ class Stage(ExitStack):
         )
         return load
 
-    def side(self, name, place, workload, calls, workers=1, wrap=()):
+    def side(self, name, place, workload, calls, workers=1, wrap=(), program=(CONTENDER,)):
         processes, cpus = [], sorted(os.sched_getaffinity(0))
         for number in range(workers):
             pin = ["taskset", "-c", cpus[number]] if 1 < workers <= len(cpus) else []
-            words = [*pin, *wrap, CONTENDER, name, workload.path, workload.callers, place, number]
+            words = [*pin, *wrap, *program, name, workload.path, workload.callers, place, number]
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": None}
             process = self.host.spawn([*map(str, words)], text=True, cwd=None, **pipes)
             self.callback(process.communicate)
