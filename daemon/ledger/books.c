@@ -81,8 +81,10 @@ void books_begin(struct books *books, int64_t now_ms, const struct zone *zone)
     g_array_set_size(books->corrections, 0);
     g_hash_table_remove_all(books->seen);
     database_begin_writing(books->database);
-    if (!books->sure)
+    if (!books->sure) {
         recall_last_batch(books);
+        ids_merge(books->database);
+    }
 }
 
 static void correct_counter(struct books *books, const struct correction *correction, int sign)

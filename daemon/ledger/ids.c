@@ -1,7 +1,14 @@
-/* Keeps the ids table. It has no index by age, which would double the cost of each id. */
+/* Keeps the ids table. It has no index by age, which would double the cost of each id.
+ *
+ * Hashes fall all over the table, so each would cost a commit a page. New ids are appended to a
+ * second table instead, found through a copy in memory, and merged in by the thousand. */
 #include "daemon/ledger/ids.h"
 
-enum { ID_LIFE_SECONDS = 7 * 86400 };
+enum { ID_LIFE_SECONDS = 7 * 86400, NEW_IDS_MAX = 8192 };
+
+#define FIND_IN(table)                                                                             \
+    "SELECT input_tokens, output_tokens, cost, fingerprint FROM " table                            \
+    " WHERE id = ?1 AND scope = ?2 AND booked_at >= ?3"
 
 static int64_t oldest_alive(int64_t now_ms)
 {
@@ -20,9 +27,7 @@ bool ids_find(struct database *database, const struct usage_id *id, int64_t now_
               struct id_record *record)
 {
     sqlite3_stmt *row = database_query(
-        database,
-        "SELECT input_tokens, output_tokens, cost, fingerprint FROM ids"
-        " WHERE id = ? AND scope = ? AND booked_at >= ?",
+        database, FIND_IN("new_ids_index") " UNION ALL " FIND_IN("ids"),
         WITH(BLOB(id->hash, sizeof id->hash), INTEGER(id->scope), INTEGER(oldest_alive(now_ms))));
     if (!database_next(database, row))
         return false;
@@ -37,11 +42,21 @@ void ids_put(struct database *database, const struct item *item, int64_t fingerp
 {
     struct usage_id id = ids_of_item(item);
     const struct booked_amounts *amounts = &item->entry.amounts;
-    database_change(database, "REPLACE INTO ids VALUES (?, ?, ?, ?, ?, ?, ?)",
-                    WITH(BLOB(id.hash, sizeof id.hash), INTEGER(id.scope),
-                         INTEGER(now_ms / MS_PER_SECOND), INTEGER(amounts->input_tokens),
-                         INTEGER(amounts->output_tokens), INTEGER(amounts->cost),
-                         INTEGER(fingerprint)));
+    const struct parameter *row =
+        WITH(BLOB(id.hash, sizeof id.hash), INTEGER(id.scope), INTEGER(now_ms / MS_PER_SECOND),
+             INTEGER(amounts->input_tokens), INTEGER(amounts->output_tokens),
+             INTEGER(amounts->cost), INTEGER(fingerprint));
+    database_change(database, "REPLACE INTO new_ids_index VALUES (?, ?, ?, ?, ?, ?, ?)", row);
+    database_change(database, "INSERT INTO new_ids VALUES (?, ?, ?, ?, ?, ?, ?)", row);
+    if (sqlite3_last_insert_rowid(database_handle(database)) >= NEW_IDS_MAX)
+        ids_merge(database);
+}
+
+void ids_merge(struct database *database)
+{
+    database_change(database, "REPLACE INTO ids SELECT * FROM new_ids ORDER BY id, rowid", NULL);
+    database_change(database, "DELETE FROM new_ids", NULL);
+    database_change(database, "DELETE FROM new_ids_index", NULL);
 }
 
 void ids_sweep(struct database *database, struct id_sweep *sweep, int64_t count, int64_t now_ms)

@@ -26,5 +26,7 @@ bool ids_find(struct database *database, const struct usage_id *id, int64_t now_
               struct id_record *record);
 void ids_put(struct database *database, const struct item *item, int64_t fingerprint,
              int64_t now_ms);
+/* A new connection must call this before it can find the last one's newest ids. */
+void ids_merge(struct database *database);
 /* Looks at the next `count` ids, round and round, and deletes those that have expired. */
 void ids_sweep(struct database *database, struct id_sweep *sweep, int64_t count, int64_t now_ms);

@@ -11,6 +11,10 @@ enum { APPLICATION_ID = 0x536c6f74 /* "Slot" */ };
     "overage_billed INTEGER DEFAULT 0, overage_requests INTEGER DEFAULT 0,"                        \
     "credit_tokens INTEGER DEFAULT 0, credit_cost INTEGER DEFAULT 0"
 
+#define ID_DEFINITIONS                                                                             \
+    "id BLOB, scope INTEGER, booked_at INTEGER, input_tokens INTEGER,"                             \
+    "output_tokens INTEGER, cost INTEGER, fingerprint INTEGER"
+
 /* Step N takes a file from version N to N + 1. A released step never changes: add another. */
 static const char *const steps[] = {
     "CREATE TABLE facts (name TEXT PRIMARY KEY, value) WITHOUT ROWID;"
@@ -33,9 +37,8 @@ static const char *const steps[] = {
     "  PRIMARY KEY (since, flags, token, user, pool, channel, model)) WITHOUT ROWID;"
 
     "CREATE TABLE last_batches (segment INTEGER PRIMARY KEY, serials BLOB, booked_ms INTEGER);"
-    "CREATE TABLE ids (id BLOB, scope INTEGER, booked_at INTEGER, input_tokens INTEGER,"
-    "  output_tokens INTEGER, cost INTEGER, fingerprint INTEGER,"
-    "  PRIMARY KEY (id, scope)) WITHOUT ROWID;"
+    "CREATE TABLE ids (" ID_DEFINITIONS ", PRIMARY KEY (id, scope)) WITHOUT ROWID;"
+    "CREATE TABLE new_ids (" ID_DEFINITIONS ");"
     /* A rerouted lease's second half has no item of its own, and is kept as long as the next. */
     "CREATE TABLE estimates (id INTEGER PRIMARY KEY, segment INTEGER, serial INTEGER, item INTEGER,"
     "  charges_only INTEGER, settled_by INTEGER DEFAULT 0, UNIQUE (segment, serial));"
@@ -50,9 +53,11 @@ static const char *const steps[] = {
 };
 
 /* secure_delete keeps a forgotten name out of a page's free space. */
-static const char settings[] = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
-                               "PRAGMA secure_delete = FAST; PRAGMA temp_store = MEMORY;"
-                               "PRAGMA cache_size = -16384; PRAGMA journal_size_limit = 33554432;";
+static const char settings[] =
+    "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
+    "PRAGMA secure_delete = FAST; PRAGMA temp_store = MEMORY;"
+    "PRAGMA cache_size = -16384; PRAGMA journal_size_limit = 33554432;"
+    "CREATE TEMP TABLE new_ids_index (" ID_DEFINITIONS ", PRIMARY KEY (id, scope)) WITHOUT ROWID;";
 
 static bool read_version(struct database *database, const char *path, int64_t *version,
                          GError **error)

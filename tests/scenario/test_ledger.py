@@ -51,8 +51,16 @@ def test_an_id_belongs_to_its_customer_for_seven_days(daemon):
     daemon.clock.advance(120)
     assert worker.consume(id="1", usage=tokens(11), **ANN)
     assert booked(daemon)[1] == 41
-    with open_ledger(daemon) as ledger:
+    with open_ledger(daemon.restart()) as ledger:
         eventually(lambda: ledger.execute("SELECT count(*) FROM ids").fetchall() == [(1,)])
+
+
+def test_many_ids_are_each_booked_once(daemon):
+    worker = daemon.start(QUOTAS).worker()
+    for _ in range(2):
+        assert worker.acquire(id="{n}", then="settle", usage=tokens(1), input_tokens=1, repeat=10_000, **ANN)
+        assert booked(daemon)[1] == 10_000
+    assert used(daemon, "user", "ann")[0] == 10_000
 
 
 def test_a_lease_with_a_repeated_id_is_taken_back(daemon):
