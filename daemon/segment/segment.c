@@ -193,8 +193,9 @@ uint64_t segment_id(const struct segment *segment)
 /* The segment's clock starts near zero, as after a boot, and keeps step with whole seconds. */
 void segment_set_time(struct segment *segment, uint64_t unix_ns)
 {
+    /* An odd second, since 0 means not yet set. It may wrap below zero. */
     if (!segment->virtual_epoch_ns)
-        segment->virtual_epoch_ns = (unix_ns / NS_PER_SECOND * NS_PER_SECOND) - NS_PER_SECOND;
+        segment->virtual_epoch_ns = ((unix_ns / NS_PER_SECOND - 2) | 1) * NS_PER_SECOND;
     clock_set(&segment_worker(segment)->clock, unix_ns - segment->virtual_epoch_ns, unix_ns);
 }
 

@@ -48,6 +48,14 @@ def test_each_row_is_decided_in_virtual_time(daemon):
     assert not daemon.state_dir.exists() and not daemon.segment_files()
 
 
+def test_times_may_count_from_the_start_of_the_trace(daemon):
+    config = 'global = { limits = ( { rate = "1/s"; } ); };'
+    for start in (0, 1, 2):
+        trace = "time\n" + "".join(f"{start + after}\n" for after in (0, 0.9, 1, 1.5, 2))
+        made = decisions(daemon, trace, config=config)
+        assert [each["allowed"] for each in made] == [True, False, True, False, True]
+
+
 def test_the_summary_gives_refusals_cost_and_demand(daemon):
     lines = table(simulate(daemon, TRACE).stdout)
     for line in (
