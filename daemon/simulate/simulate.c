@@ -9,6 +9,20 @@
 #include "daemon/simulate/replay.h"
 #include "daemon/simulate/summary.h"
 
+enum { BATCH_ROWS = 1024, BATCHES = 4 };
+
+struct batch {
+    const struct trace_row *rows;
+    size_t count;
+    slotgate_decision decisions[BATCH_ROWS];
+};
+
+struct tally {
+    struct demand *demand;
+    struct summary *summary;
+    GAsyncQueue *spare_batches;
+};
+
 static bool print_decisions(struct replay *replay, const struct trace *trace, GError **error)
 {
     for (guint i = 0; i < trace->rows->len && !ferror(stdout); i++) {
@@ -21,20 +35,51 @@ static bool print_decisions(struct replay *replay, const struct trace *trace, GE
     return true;
 }
 
+static void tally_batch(void *data, void *context)
+{
+    struct batch *batch = data;
+    const struct tally *tally = context;
+    struct summary *summary = tally->summary;
+    for (size_t i = 0; i < batch->count; i++) {
+        const slotgate_decision *decision = &batch->decisions[i];
+        summary->admitted += decision->allowed;
+        summary->downgraded += decision->allowed && decision->downgraded;
+        if (!demand_note(tally->demand, batch->rows + i, decision) && !decision->allowed)
+            summary->unexplained[MAX(decision->tier, 0)][decision->reason]++;
+    }
+    g_async_queue_push(tally->spare_batches, batch);
+}
+
+static bool decide_batch(struct replay *replay, const GArray *rows, size_t first,
+                         struct batch *batch, GError **error)
+{
+    batch->rows = &g_array_index(rows, struct trace_row, first);
+    for (batch->count = 0; batch->count < MIN(rows->len - first, BATCH_ROWS); batch->count++)
+        if (!replay_row(replay, batch->rows + batch->count, &batch->decisions[batch->count], error))
+            return false;
+    return true;
+}
+
+/* Demand is measured on one other thread, in order, while the next rows are decided. */
 static bool gather(struct replay *replay, struct demand *demand, struct summary *summary,
                    GError **error)
 {
-    for (guint i = 0; i < summary->trace->rows->len; i++) {
-        const struct trace_row *row = &g_array_index(summary->trace->rows, struct trace_row, i);
-        slotgate_decision decision;
-        if (!replay_row(replay, row, &decision, error))
-            return false;
-        summary->admitted += decision.allowed;
-        summary->downgraded += decision.allowed && decision.downgraded;
-        if (!demand_note(demand, row, &decision) && !decision.allowed)
-            summary->unexplained[MAX(decision.tier, 0)][decision.reason]++;
+    g_autoptr(GAsyncQueue) spare_batches = g_async_queue_new_full(g_free);
+    struct tally tally = {demand, summary, spare_batches};
+    GThreadPool *thread = g_thread_pool_new(tally_batch, &tally, 1, true, error);
+    if (!thread)
+        return false;
+    for (int i = 0; i < BATCHES; i++)
+        g_async_queue_push(spare_batches, g_new(struct batch, 1));
+    const GArray *rows = summary->trace->rows;
+    bool decided = true;
+    for (size_t first = 0; decided && first < rows->len; first += BATCH_ROWS) {
+        struct batch *batch = g_async_queue_pop(spare_batches);
+        decided = decide_batch(replay, rows, first, batch, error);
+        g_thread_pool_push(thread, batch, NULL);
     }
-    return replay_finish(replay, summary->models, &summary->statistics, error);
+    g_thread_pool_free(thread, false, true);
+    return decided && replay_finish(replay, summary->models, &summary->statistics, error);
 }
 
 static bool print_summary(struct replay *replay, struct summary summary, GError **error)
