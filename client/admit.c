@@ -2,6 +2,7 @@
 #include <time.h>
 
 #include "client/engine/call.h"
+#include "client/engine/express.h"
 #include "client/error.h"
 #include "client/gate.h"
 #include "client/ticket.h"
@@ -31,17 +32,25 @@ static int conclude(struct call *call, int result, slotgate_decision *decision)
     return result;
 }
 
-int slotgate_check(slotgate *gate, const slotgate_request *request, slotgate_decision *decision)
+/* Apart, so that an express check does not set up a call's large frame. */
+__attribute__((noinline)) static int
+check_in_full(struct worker *worker, const slotgate_request *request, slotgate_decision *decision)
 {
-    struct worker *worker = gate_enter(gate);
-    if (unlikely(!worker))
-        return fail(SLOTGATE_ERROR_NO_SEGMENT, request, decision);
     struct call call;
     call_start(&call, worker, request, CALL_CHECK);
     int result = call_decide(&call);
     if (likely(result >= 0))
         call_count(&call);
     return conclude(&call, result, decision);
+}
+
+int slotgate_check(slotgate *gate, const slotgate_request *request, slotgate_decision *decision)
+{
+    struct worker *worker = gate_enter(gate);
+    if (unlikely(!worker))
+        return fail(SLOTGATE_ERROR_NO_SEGMENT, request, decision);
+    int result = worker->has_lanes ? express_check(worker, request, decision) : EXPRESS_DECLINED;
+    return likely(result != EXPRESS_DECLINED) ? result : check_in_full(worker, request, decision);
 }
 
 /* How long to sleep before the next try, or 0 if no try before the deadline can pass. */

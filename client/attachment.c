@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "client/engine/express.h"
 #include "client/error.h"
 #include "client/slotgate.h"
 
@@ -188,9 +189,18 @@ int attachment_refresh(const struct attachment *attachment, struct worker *worke
             return SLOTGATE_ERROR_NO_SEGMENT;
         unmap_policy(worker->policy);
         worker->policy = policy;
+    } else if (worker->revision == atomic_load(&worker->policy->revision)) {
+        return 0;
     }
     /* The file's own, so that a revision never stands for two files. */
     worker->revision = atomic_load(&worker->policy->revision);
+    worker->denies_unknown = false;
+    for (enum tier tier = 0; tier < TIER_COUNT; tier++)
+        worker->denies_unknown |= worker->policy->tiers[tier].deny_unknown;
+    worker->wary = attachment->in_daemon;
+    worker->plain_binding =
+        worker->wary ? UINT64_MAX : worker->revision << BINDING_FLAG_BITS | BINDING_LINKED;
+    express_prepare(worker);
     return 0;
 }
 
@@ -223,7 +233,6 @@ static void take_record(struct attachment *attachment, struct worker *worker, ui
     worker->header = header;
     worker->record = &header->workers[index];
     worker->backed_bytes = &attachment->backed_bytes;
-    worker->wary = attachment->in_daemon;
     worker->identity =
         worker_identity(index, atomic_fetch_add(&worker->record->incarnation, 1) + 1);
     worker_leave(worker);

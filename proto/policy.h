@@ -76,6 +76,7 @@ enum limit_flag {
     LIMIT_SHADOW = 1,
     LIMIT_EACH_MODEL = 2,
     LIMIT_FROM_FIRST_USE = 4,
+    LIMIT_PACE = 8, /* enforced, with a length code, and a burst of under 2^63 ticks */
 };
 
 struct policy_limit {

@@ -52,7 +52,7 @@ bool rate_define(struct rate *rate, uint64_t amount, uint64_t length_ns, uint64_
 
 bool rate_of_word(struct rate *rate, uint128 word, uint64_t length_ns)
 {
-    uint64_t amount = rate_decode((uint64_t)word & RATE_CODE_MASK);
+    uint64_t amount = rate_decode(rate_code_of(word));
     return amount && rate_define(rate, amount, length_ns, 0);
 }
 
@@ -60,10 +60,10 @@ uint128 rate_convert(uint128 word, const struct rate *to, uint64_t length_ns, ui
 {
     struct rate from;
     if (!rate_of_word(&from, word, length_ns))
-        return to->code;
+        return rate_word(to, 0, 0);
     uint128 debt = rate_debt(&from, word, now);
     if (debt == 0)
-        return to->code;
+        return rate_word(to, 0, 0);
     uint128 units = debt / from.ticks_per_unit;
     uint128 part = debt % from.ticks_per_unit * to->ticks_per_unit;
     debt = rate_ticks(to, units < AMOUNT_MAX ? (uint64_t)units : AMOUNT_MAX) +

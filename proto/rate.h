@@ -2,7 +2,7 @@
  *
  * The word holds `due`, the time at which the bucket is full again, in ticks of 1/ticks_per_ns
  * nanoseconds. A tick is chosen so that one unit takes a whole number of them, so nothing drifts.
- * The word's low bits say which amount those ticks belong to, so that a change of amount can carry
+ * The word's high bits say which amount those ticks belong to, so that a change of amount can carry
  * the usage over. */
 #pragma once
 
@@ -10,7 +10,7 @@
 
 #include "proto/vocabulary.h"
 
-enum { RATE_CODE_BITS = 36, RATE_TIME_BITS = 60 };
+enum { RATE_CODE_BITS = 36, RATE_DUE_BITS = 92, RATE_TIME_BITS = 60 };
 #define RATE_CODE_MASK ((UINT64_C(1) << RATE_CODE_BITS) - 1)
 
 struct rate {
@@ -31,9 +31,19 @@ uint32_t rate_length_code(uint64_t length_ns);
 /* The amount or the length that a code stands for. */
 uint64_t rate_decode(uint64_t code);
 
+static inline uint64_t rate_code_of(uint128 word)
+{
+    return (uint64_t)(word >> RATE_DUE_BITS);
+}
+
+static inline uint128 rate_due(uint128 word)
+{
+    return word << RATE_CODE_BITS >> RATE_CODE_BITS;
+}
+
 static inline bool rate_owns(const struct rate *rate, uint128 word)
 {
-    return ((uint64_t)word & RATE_CODE_MASK) == rate->code;
+    return rate_code_of(word) == rate->code;
 }
 
 static inline uint128 rate_ticks(const struct rate *rate, uint64_t units)
@@ -41,16 +51,16 @@ static inline uint128 rate_ticks(const struct rate *rate, uint64_t units)
     return (uint128)units * rate->ticks_per_unit;
 }
 
-/* How many ticks the bucket is short of full. */
-static inline uint128 rate_debt(const struct rate *rate, uint128 word, uint64_t now)
-{
-    uint128 due = word >> RATE_CODE_BITS, present = (uint128)now * rate->ticks_per_ns;
-    return due > present ? due - present : 0;
-}
-
 static inline uint128 rate_word(const struct rate *rate, uint128 debt, uint64_t now)
 {
-    return ((uint128)now * rate->ticks_per_ns + debt) << RATE_CODE_BITS | rate->code;
+    return ((uint128)rate->code << RATE_DUE_BITS) + (uint128)now * rate->ticks_per_ns + debt;
+}
+
+/* How many ticks the bucket is short of full. The word is the rate's own, or 0. */
+static inline uint128 rate_debt(const struct rate *rate, uint128 word, uint64_t now)
+{
+    uint128 full = rate_word(rate, 0, now);
+    return word > full ? word - full : 0;
 }
 
 /* As rate_word, for a debt that no limit has bounded. It stops at 36 years of uptime. */

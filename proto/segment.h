@@ -20,6 +20,7 @@ enum {
     SAMPLE_USER_MAX = 56,
     LEASE_HOLDS = 8,
     LEASE_INDEX_BITS = 24,
+    LEASE_TICK_NS = 16,
     MARK_WINDOW = 16, /* marks that one probe reads; an extent's marks are padded by two of these */
 };
 
@@ -140,7 +141,8 @@ struct lease_record {
     uint8_t id[16];
     _Atomic segment_ref keys[TABLE_COUNT - TIER_TOKEN]; /* from the token on */
     segment_ref more;                                   /* an extension, for further holds */
-    uint32_t flags, spare;
+    uint64_t flags : 8;
+    uint64_t began_at : 56; /* on the segment's clock, in units of LEASE_TICK_NS */
     struct hold holds[LEASE_HOLDS];
 };
 

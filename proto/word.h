@@ -10,15 +10,6 @@ typedef struct {
     _Alignas(16) volatile uint128 bits;
 } shared_word;
 
-/* Sequentially consistent. On failure `*expected` becomes what the word holds. */
-static inline bool word_swap(shared_word *word, uint128 *expected, uint128 desired)
-{
-    uint128 found = __sync_val_compare_and_swap(&word->bits, *expected, desired);
-    bool swapped = found == *expected;
-    *expected = found;
-    return swapped;
-}
-
 /* An acquire load. */
 static inline uint128 word_load(shared_word *word)
 {
@@ -30,6 +21,15 @@ static inline uint128 word_load(shared_word *word)
 #else
     return __sync_val_compare_and_swap(&word->bits, 0, 0);
 #endif
+}
+
+/* Sequentially consistent. On failure `*expected` becomes what the word holds. */
+static inline bool word_swap(shared_word *word, uint128 *expected, uint128 desired)
+{
+    if (__builtin_expect(__sync_bool_compare_and_swap(&word->bits, *expected, desired), 1))
+        return true;
+    *expected = word_load(word);
+    return false;
 }
 
 static inline void word_store(shared_word *word, uint128 desired)

@@ -15,7 +15,7 @@ static void repay(const struct worker *worker, shared_word *word, const struct r
 {
     for (uint128 seen = word_load(word); rate_owns(rate, seen);) {
         uint128 repaid = ticks_least(ticks, rate_debt(rate, seen, worker->now));
-        if (repaid == 0 || word_swap(word, &seen, seen - (repaid << RATE_CODE_BITS)))
+        if (repaid == 0 || word_swap(word, &seen, seen - repaid))
             return;
     }
 }
@@ -36,7 +36,7 @@ static uint64_t ticks_to_ns(const struct rate *rate, uint128 ticks)
 void bucket_note_charge(struct hold *hold, const struct rate *rate, uint128 charged,
                         uint64_t refunded)
 {
-    uint128 due = charged >> RATE_CODE_BITS;
+    uint128 due = rate_due(charged);
     atomic_store_explicit(&hold->mark, ticks_to_ns(rate, due + rate_ticks(rate, refunded)),
                           memory_order_relaxed);
     hold->label = (uint32_t)rate->code;
@@ -48,7 +48,7 @@ static double units_per_ns(const struct rate *rate)
 }
 
 /* The least that the bucket can have owed at any time since the charge: what it owed then, less the
- * refill and every refund since. No more of the charge than that is sure to be still in it. */
+ * refill and every refund since. */
 static uint128 least_debt_since(const struct worker *worker, const struct hold *hold,
                                 const struct rate *rate, uint64_t refunded)
 {
@@ -60,24 +60,48 @@ static uint128 least_debt_since(const struct worker *worker, const struct hold *
     return ticks - ticks_least(ticks, refunds - (uint128)refunds_ns * rate->ticks_per_ns);
 }
 
+/* How much of a charge is sure not to have refilled. The bucket repays charges in their order, so
+ * that is what it has owed throughout, or else the charge less all the refill since. */
+static uint128 unrefilled(const struct worker *worker, const struct hold *hold,
+                          const struct rate *rate, uint64_t age_ns, uint64_t refunded)
+{
+    uint128 charge = rate_ticks(rate, hold->amount);
+    uint128 alone = charge - ticks_least(charge, (uint128)age_ns * rate->ticks_per_ns);
+    uint128 queued = least_debt_since(worker, hold, rate, refunded);
+    return alone > queued ? alone : queued;
+}
+
+/* As unrefilled, in the ticks of a rate that may have changed since the charge. */
+static uint128 refundable(const struct worker *worker, const struct cell *cell,
+                          const struct hold *hold, const struct rate *rate, uint64_t age_ns,
+                          uint64_t refunded)
+{
+    struct rate then;
+    if (hold->label == (uint32_t)rate->code)
+        return unrefilled(worker, hold, rate, age_ns, refunded);
+    if (!rate_of_word(&then, (uint128)hold->label << RATE_DUE_BITS, cell->rate.length_ns))
+        return 0;
+    double sooner = (units_per_ns(rate) - units_per_ns(&then)) * (double)age_ns;
+    uint64_t whole = rate_units_owed(&then, unrefilled(worker, hold, &then, age_ns, refunded));
+    return sooner < (double)whole ? rate_ticks(rate, whole - (sooner > 0 ? (uint64_t)sooner : 0))
+                                  : 0;
+}
+
+/* The refund is counted before it is made, so that later ones allow for it. */
 void bucket_refund(const struct worker *worker, struct cell *cell, const struct hold *hold,
                    uint64_t age_ns, uint64_t units)
 {
-    struct rate rate, then;
-    uint64_t length_ns = cell->rate.length_ns;
-    if (!rate_of_word(&rate, word_load(&cell->word), length_ns))
+    struct rate rate;
+    if (!rate_of_word(&rate, word_load(&cell->word), cell->rate.length_ns))
         return;
-    uint64_t refunded = atomic_fetch_add(&cell->rate.refunded, units);
-    uint128 owed = 0;
-    if (hold->label == (uint32_t)rate.code) {
-        owed = least_debt_since(worker, hold, &rate, refunded);
-    } else if (rate_of_word(&then, hold->label, length_ns)) {
-        double sooner = (units_per_ns(&rate) - units_per_ns(&then)) * (double)age_ns;
-        uint64_t whole = rate_units_owed(&then, least_debt_since(worker, hold, &then, refunded));
-        if (sooner < (double)whole)
-            owed = rate_ticks(&rate, whole - (sooner > 0 ? (uint64_t)sooner : 0));
-    }
-    repay(worker, &cell->word, &rate, ticks_least(rate_ticks(&rate, units), owed));
+    uint64_t refunded = atomic_load(&cell->rate.refunded);
+    uint128 ticks;
+    do
+        ticks = ticks_least(rate_ticks(&rate, units),
+                            refundable(worker, cell, hold, &rate, age_ns, refunded));
+    while (ticks && !atomic_compare_exchange_weak(&cell->rate.refunded, &refunded,
+                                                  refunded + rate_units_owed(&rate, ticks)));
+    repay(worker, &cell->word, &rate, ticks);
 }
 
 void bucket_force_charge(const struct worker *worker, struct cell *cell, uint64_t units)

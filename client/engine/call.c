@@ -11,18 +11,6 @@ static void set_estimate(struct call *call)
     }
 }
 
-/* Others may have charged at later times than the one we read, which makes a counter look fuller
- * than it is. A refusal stands only if its wait is not over already. */
-static bool refusal_stands(struct call *call)
-{
-    uint64_t judged_at = call->worker->now;
-    uint64_t passed = worker_read_clock(call->worker) - judged_at;
-    bool stands = (int64_t)passed < 0 || passed < call->verdict.shortfall.wait_ns;
-    if (stands)
-        call->worker->now = judged_at;
-    return stands;
-}
-
 int call_decide(struct call *call)
 {
     set_estimate(call);
@@ -30,7 +18,9 @@ int call_decide(struct call *call)
         int result = call_gather(call);
         if (unlikely(result < 0 || (result = call_route(call)) < 0))
             return result;
-        if (call->verdict.shortfall.reason ? refusal_stands(call) : call_commit(call))
+        if (call->verdict.shortfall.reason
+                ? worker_outlasts(call->worker, call->verdict.shortfall.wait_ns)
+                : call_commit(call))
             return call->verdict.shortfall.reason;
         /* Each try follows another call's success, unless the counters are corrupt. */
         if (tries == WALK_MAX) {

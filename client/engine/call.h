@@ -4,6 +4,7 @@
 
 #include "client/engine/claim.h"
 #include "client/engine/lease.h"
+#include "client/engine/pace.h"
 
 enum call_mode {
     CALL_CHECK,
@@ -46,13 +47,15 @@ struct call {
     uint8_t mode;
     uint64_t avoided_channel; /* a tag */
 
-    uint32_t roles; /* a bit for each party present */
-    struct address address;
+    uint32_t roles;   /* a bit for each party present */
+    uint32_t notable; /* and for each that was not located plainly */
+    struct address address, network;
     slotgate_text model, channel; /* after any downgrade or pick */
     const struct price *price;
     bool price_known, low_priority;
     struct verdict verdict;
-    size_t claim_count;
+    size_t claim_count, pace_count;
+    struct pace paces[ROLE_MODEL];
     struct lease lease;
     struct party parties[2 * ROLE_COUNT];
     struct claim claims[CLAIMS_MAX];
@@ -81,6 +84,15 @@ static inline bool call_has(const struct call *call, unsigned role)
 static inline uint64_t call_requests(const struct call *call)
 {
     return call->request->requests ? call->request->requests : 1;
+}
+
+/* One test that nearly every request passes. The others need a closer look. */
+static inline bool request_is_plainly_valid(const slotgate_request *r)
+{
+    size_t sizes = r->ip.size | r->token.size | r->user.size | r->channel.size | r->model.size |
+                   r->token_plan.size | r->user_plan.size | r->id.size;
+    uint64_t amounts = r->input_tokens | r->output_tokens | r->requests | r->cost_nanodollars;
+    return sizes < SLOTGATE_TEXT_MAX && amounts <= CALL_AMOUNT_MAX / 2 && !r->group.data;
 }
 
 /* Runs the call to its verdict, and returns as the library's calls do. The hazards stay set. */

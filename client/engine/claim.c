@@ -34,7 +34,7 @@ ALWAYS_INLINE void weigh_bucket(const struct worker *worker, struct claim *claim
     const struct rate *rate = &claim->limit->rate;
     if (unlikely(!rate_owns(rate, claim->rate.seen)))
         convert_bucket(worker, claim);
-    claim->rate.debt = rate_debt(rate, claim->rate.seen, worker->now);
+    claim->rate.debt = claim->capacity ? rate_debt(rate, claim->rate.seen, worker->now) : 0;
     claim->room = amount_left(claim->capacity, rate_units_owed(rate, claim->rate.debt));
 }
 
@@ -195,11 +195,11 @@ bool claim_take(const struct worker *worker, struct claim *claim)
     }
 }
 
-void claim_undo(const struct worker *worker, struct claim *claim)
+void claim_undo(const struct worker *worker, struct claim *claim, uint64_t age_ns)
 {
     const struct policy_limit *limit = claim->limit;
     if (limit->kind == KIND_RATE && claim->hold) {
-        bucket_refund(worker, claim->cell, claim->hold, 0, claim->amount);
+        bucket_refund(worker, claim->cell, claim->hold, age_ns, claim->amount);
     } else if (limit->kind == KIND_RATE) {
         bucket_undo(worker, claim->rate.word, &limit->rate, claim->rate.seen, claim->amount);
     } else if (limit->kind == KIND_WINDOW) {

@@ -72,4 +72,4 @@ void claim_write_hold(const struct worker *worker, struct claim *claim, struct h
 /* Fails if others have since taken the room. */
 bool claim_take(const struct worker *worker, struct claim *claim);
 /* Takes back what claim_take took, except holds on tallies, which the lease gives back. */
-void claim_undo(const struct worker *worker, struct claim *claim);
+void claim_undo(const struct worker *worker, struct claim *claim, uint64_t age_ns);

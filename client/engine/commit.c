@@ -3,6 +3,7 @@
 
 #include <nettle/sha2.h>
 
+#include "client/engine/bucket.h"
 #include "proto/tally.h"
 
 #define DEFAULT_TTL_MS 600000
@@ -65,7 +66,9 @@ static bool prepare(struct call *call, struct claim **order, size_t *count)
             --*count;
         }
     }
-    for (uint32_t roles = call->roles & ((1U << ROLE_COUNT) - 1); roles; roles &= roles - 1) {
+    uint32_t unready = call->mode == CALL_CHECK ? call->notable : ~0U << ROLE_TOKEN;
+    for (uint32_t roles = call->roles & unready & ((1U << ROLE_COUNT) - 1); roles;
+         roles &= roles - 1) {
         enum role role = (enum role)__builtin_ctz(roles);
         if (!prepare_party(call, role) && !bear_lack_of_room(call, call->parties[role].tier))
             return false;
@@ -104,6 +107,7 @@ static void write_record(struct call *call)
         write_id(record, call->request->id);
     atomic_store_explicit(&record->expires_at_ns, call->worker->now + call_ttl_ns(call->request),
                           memory_order_relaxed);
+    record->began_at = call->worker->now / LEASE_TICK_NS;
     record->began_unix_ns = worker_unix_ns(call->worker);
     record->requests = call->mode == CALL_ACQUIRE ? call_requests(call) : 0;
     record->usage[0] =
@@ -146,21 +150,35 @@ static bool open_lease(struct call *call)
     return true;
 }
 
-static void undo(struct call *call, struct claim **taken, size_t count)
+/* The paces from `first_pace` on have been taken. */
+static void undo(struct call *call, struct claim **taken, size_t count,
+                 const struct pace *first_pace)
 {
     uint32_t hold_count = 0;
-    worker_read_clock(call->worker);
+    uint64_t taken_at = call->worker->now,
+             age_ns = amount_left(worker_read_clock(call->worker), taken_at);
+    for (const struct pace *pace = first_pace; pace < call->paces + call->pace_count; pace++)
+        bucket_undo(call->worker, &pace->slot->rate, &pace->limit->rate, pace->charged,
+                    call_requests(call));
     while (count--) {
-        claim_undo(call->worker, taken[count]);
+        claim_undo(call->worker, taken[count], age_ns);
         hold_count += taken[count]->hold != NULL;
     }
     if (call->mode != CALL_CHECK && call->lease.state.phase == PHASE_OPENING)
         lease_abort(call->worker, &call->lease, hold_count);
 }
 
-/* A kill part of the way leaves requests counted in some limits. The keeper gives back the holds.
- */
-bool call_commit(struct call *call)
+/* Goes backwards, so the global key's is last. Returns the first one that it has taken. */
+ALWAYS_INLINE struct pace *take_paces(struct call *call)
+{
+    uint64_t now = call->worker->now, requests = call_requests(call);
+    struct pace *pace = call->paces + call->pace_count;
+    while (pace != call->paces && likely(pace_take(pace - 1, now, requests)))
+        pace--;
+    return pace;
+}
+
+__attribute__((noinline)) static bool commit_claims(struct call *call)
 {
     struct claim *order[CLAIMS_MAX];
     size_t count, taken = 0;
@@ -169,8 +187,22 @@ bool call_commit(struct call *call)
         return true;
     while (taken < count && likely(claim_take(call->worker, order[taken])))
         taken++;
-    if (likely(taken == count && (call->mode == CALL_CHECK || open_lease(call))))
+    struct pace *pace = taken == count ? take_paces(call) : call->paces + call->pace_count;
+    if (likely(taken == count && pace == call->paces &&
+               (call->mode == CALL_CHECK || open_lease(call))))
         return true;
-    undo(call, order, taken);
+    undo(call, order, taken, pace);
     return false;
+}
+
+/* A kill part of the way leaves requests counted in some limits. The keeper gives back the holds.
+ */
+bool call_commit(struct call *call)
+{
+    if (call->claim_count || call->notable || call->mode != CALL_CHECK)
+        return commit_claims(call);
+    struct pace *pace = take_paces(call);
+    if (unlikely(pace != call->paces))
+        undo(call, NULL, 0, pace);
+    return pace == call->paces;
 }

@@ -33,78 +33,89 @@ static int check_sizes(const struct call *call)
     return 0;
 }
 
-/* One test passes nearly every request. */
-static bool is_plainly_valid(const struct call *call)
-{
-    const slotgate_request *r = call->request;
-    size_t sizes = r->ip.size | r->token.size | r->user.size | r->channel.size | r->model.size |
-                   r->token_plan.size | r->user_plan.size | r->id.size;
-    uint64_t amounts =
-        call->counts.input | call->counts.output | r->requests | call->cost_nanodollars;
-    return sizes < SLOTGATE_TEXT_MAX && amounts <= CALL_AMOUNT_MAX / 2 && !r->group.data;
-}
-
 ALWAYS_INLINE struct party *add_party(struct call *call, unsigned role, enum tier tier,
                                       uint64_t tag, slotgate_text text)
 {
     struct party *party = &call->parties[role];
     party->tag = tag;
     party->slot = table_guess(call->worker, tier, tag);
-    party->asked_plan = NULL;
     party->text = text;
+    party->entry = NULL;
+    party->asked_plan = NULL;
     party->whole = NULL;
     party->changed_at = 0;
     party->tier = tier;
+    party->source = SOURCE_DEFAULT;
     party->named = false;
     worker_set_hazard(call->worker, role, tag);
     call->roles |= 1U << role;
     return party;
 }
 
+/* For the parties that most calls lack. */
+__attribute__((noinline)) static struct party *
+add_rare(struct call *call, unsigned role, enum tier tier, uint64_t tag, slotgate_text text)
+{
+    return add_party(call, role, tier, tag, text);
+}
+
+static uint64_t tag_of(const struct call *call, slotgate_text text)
+{
+    return hash_text(&call->worker->policy->secret, text.data, text.size);
+}
+
 ALWAYS_INLINE void add_text(struct call *call, enum role role, enum tier tier, slotgate_text text)
 {
     if (text.data)
-        add_party(call, role, tier, hash_text(&call->worker->policy->secret, text.data, text.size),
-                  text);
+        add_party(call, role, tier, tag_of(call, text), text);
 }
 
-static int add_ip(struct call *call, slotgate_text ip)
+ALWAYS_INLINE int add_ip(struct call *call, slotgate_text ip)
 {
     const struct policy *policy = call->worker->policy;
-    if (!address_parse_ipv4(ip.data, ip.size, &call->address) &&
-        !address_parse(ip.data, ip.size, &call->address))
+    struct address network;
+    if (likely(address_parse_ipv4(ip.data, ip.size, &network)))
+        call->address = network;
+    else if (address_parse(ip.data, ip.size, &call->address))
+        network = hash_network_of(call->address, policy->ipv6_prefix);
+    else
         return error_set(SLOTGATE_ERROR_INVALID,
                          "the ip is not an address such as 192.0.2.1 or 2001:db8::1, with no port");
-    struct address network = hash_network_of(call->address, policy->ipv6_prefix);
-    uint64_t tag = hash_pair(&policy->secret, network.high, network.low);
-    add_party(call, ROLE_IP, TIER_IP, tag, ip)->network = network;
+    call->network = network;
+    add_party(call, ROLE_IP, TIER_IP, hash_pair(&policy->secret, network.high, network.low),
+              (slotgate_text){(const char *)&call->network, sizeof network});
     return 0;
 }
 
 static int ask_for_plan(struct call *call, enum role role, slotgate_text name)
 {
     const struct policy *policy = call->worker->policy;
+    if (!name.data)
+        return 0;
     policy_ref found = policy_find(policy, &policy->plans, name.data, name.size);
     const struct policy_plan *plan = policy_at(policy, found);
     if (!found)
         return error_set(SLOTGATE_ERROR_UNKNOWN_PLAN, "the config has no plan named \"%.*s\"",
                          (int)name.size, name.data);
-    if (call_has(call, role))
+    if (call_has(call, role)) {
         call->parties[role].asked_plan = policy_at(policy, plan->profile);
+        call->notable |= 1U << role;
+    }
     return 0;
 }
 
 static void add_linked(struct call *call, enum role role, enum tier tier, struct policy_key key)
 {
     slotgate_text name = {policy_at(call->worker->policy, key.name.bytes), key.name.size};
-    add_party(call, role, tier, key.tag, name)->named = true;
+    add_rare(call, role, tier, key.tag, name)->named = true;
+    call->notable |= 1U << role;
 }
 
 /* A token brings its user and its pool. A user that the request names too is counted once. */
 static void follow_token(struct call *call, const struct policy_entry *entry)
 {
     call->low_priority |= (entry->flags & ENTRY_LOW_PRIORITY) != 0;
-    if (call->mode == CALL_REROUTE || !(entry->user.tag || entry->pool.tag))
+    if (!(entry->user.tag || entry->pool.tag))
         return;
     if (entry->user.tag && !call_has(call, ROLE_USER))
         add_linked(call, ROLE_USER, TIER_USER, entry->user);
@@ -115,12 +126,12 @@ static void follow_token(struct call *call, const struct policy_entry *entry)
     worker_publish_hazards(call->worker, call->roles);
 }
 
-static int add_request(struct call *call)
+ALWAYS_INLINE int add_request(struct call *call)
 {
     const slotgate_request *request = call->request;
-    if (call->token) {
+    if (unlikely(call->token)) {
         slotgate_text name = {call->token->name.bytes, call->token->name.size};
-        add_party(call, ROLE_TOKEN, TIER_TOKEN, call->token->tag, name)->named = true;
+        add_rare(call, ROLE_TOKEN, TIER_TOKEN, call->token->tag, name)->named = true;
     } else {
         add_text(call, ROLE_TOKEN, TIER_TOKEN, request->token);
     }
@@ -133,54 +144,77 @@ static int add_request(struct call *call)
     return result;
 }
 
+/* Returns the role's bit if it is present and needs a closer look. */
+ALWAYS_INLINE uint32_t locate_plainly(struct call *call, uint32_t roles, enum role role,
+                                      enum tier tier)
+{
+    struct party *party = &call->parties[role];
+    if (!(roles >> role & 1))
+        return 0;
+    if (unlikely(!party_locate_plainly(call->worker, party, tier)))
+        return 1U << role;
+    table_prefetch_cells(call->worker, party->slot);
+    return 0;
+}
+
+/* The token comes first, since it may bring other parties. */
+static int locate_notable(struct call *call)
+{
+    const slotgate_request *request = call->request;
+    struct party *token = &call->parties[ROLE_TOKEN];
+    int result = ask_for_plan(call, ROLE_TOKEN, request->token_plan);
+    if (result == 0 && call->notable >> ROLE_TOKEN & 1) {
+        party_locate(call->worker, token);
+        if (token->entry)
+            follow_token(call, token->entry);
+    }
+    if (result < 0 || (result = ask_for_plan(call, ROLE_USER, request->user_plan)) < 0)
+        return result;
+    for (uint32_t roles = call->notable & ~(1U << ROLE_TOKEN); roles; roles &= roles - 1)
+        party_locate(call->worker, &call->parties[__builtin_ctz(roles)]);
+    return 0;
+}
+
 int call_gather(struct call *call)
 {
-    struct worker *worker = call->worker;
     const slotgate_request *request = call->request;
-    int result = likely(is_plainly_valid(call)) ? 0 : check_sizes(call);
+    int result = likely(request_is_plainly_valid(request)) ? 0 : check_sizes(call);
     call->roles = 0;
     call->model = request->model;
     call->channel = request->channel;
     call->price_known = false;
     call->low_priority = request->priority == SLOTGATE_PRIORITY_LOW;
-    if (result < 0 || (result = add_request(call)) < 0)
+    if (unlikely(result < 0 || (result = add_request(call)) < 0))
         return result;
-    worker_publish_hazards(worker, call->roles);
+    uint32_t roles = call->roles;
+    worker_publish_hazards(call->worker, roles);
 
-    if (call_has(call, ROLE_TOKEN)) {
-        party_locate(worker, &call->parties[ROLE_TOKEN]);
-        if (call->parties[ROLE_TOKEN].entry)
-            follow_token(call, call->parties[ROLE_TOKEN].entry);
-    }
-    if (request->token_plan.data && (result = ask_for_plan(call, ROLE_TOKEN, request->token_plan)))
-        return result;
-    if (request->user_plan.data && (result = ask_for_plan(call, ROLE_USER, request->user_plan)))
-        return result;
-    if (call->mode == CALL_REROUTE)
+    call->notable = locate_plainly(call, roles, ROLE_TOKEN, TIER_TOKEN) |
+                    locate_plainly(call, roles, ROLE_USER, TIER_USER) |
+                    locate_plainly(call, roles, ROLE_IP, TIER_IP) |
+                    locate_plainly(call, roles, ROLE_CHANNEL, TIER_CHANNEL) |
+                    locate_plainly(call, roles, ROLE_MODEL, TIER_MODEL) |
+                    locate_plainly(call, roles, ROLE_GLOBAL, TIER_GLOBAL);
+    if (call->notable || request->token_plan.data || request->user_plan.data)
+        result = locate_notable(call);
+    if (unlikely(call->mode == CALL_REROUTE))
         call->roles &= 1U << ROLE_CHANNEL | 1U << ROLE_MODEL;
-    for (uint32_t roles = call->roles; roles; roles &= roles - 1) {
-        unsigned role = (unsigned)__builtin_ctz(roles);
-        if (role != ROLE_TOKEN)
-            party_locate(worker, &call->parties[role]);
-        if (role != ROLE_MODEL)
-            party_choose_profile(worker, &call->parties[role]);
-    }
-    return 0;
+    return result;
 }
 
 static void locate_late(struct call *call, unsigned role)
 {
     worker_publish_hazards(call->worker, call->roles);
     party_locate(call->worker, &call->parties[role]);
+    call->notable |= 1U << role;
 }
 
 void call_set_channel(struct call *call, slotgate_text channel)
 {
     call->channel = channel;
     call->roles &= ~(1U << (ROLE_COUNT + ROLE_CHANNEL));
-    add_text(call, ROLE_CHANNEL, TIER_CHANNEL, channel);
+    add_rare(call, ROLE_CHANNEL, TIER_CHANNEL, tag_of(call, channel), channel);
     locate_late(call, ROLE_CHANNEL);
-    party_choose_profile(call->worker, &call->parties[ROLE_CHANNEL]);
 }
 
 void call_set_model(struct call *call, slotgate_text model)
@@ -189,7 +223,7 @@ void call_set_model(struct call *call, slotgate_text model)
     call->price_known = false;
     call->roles &= (1U << ROLE_COUNT) - 1;
     if (call->mode != CALL_CHECK) {
-        add_text(call, ROLE_MODEL, TIER_MODEL, model);
+        add_rare(call, ROLE_MODEL, TIER_MODEL, tag_of(call, model), model);
         locate_late(call, ROLE_MODEL);
     }
 }
@@ -205,7 +239,7 @@ struct party *call_narrow(struct call *call, enum role role)
         struct key_name name;
         key_name_of_text(&name, TIER_MODEL, model.data, model.size);
         uint64_t tag = whole->tag ^ hash_model(secret, &name);
-        add_party(call, narrow, whole->tier, tag, model)->whole = whole;
+        add_rare(call, narrow, whole->tier, tag, model)->whole = whole;
         locate_late(call, narrow);
     }
     return &call->parties[narrow];

@@ -101,8 +101,12 @@ static bool judge_shortfall(struct call *call, struct claim *claim, uint64_t nee
     return call->verdict.shortfall.reason || claim->limit->kind >= KIND_CONCURRENT;
 }
 
-ALWAYS_INLINE int judge_limit(struct call *call, enum role role, const struct policy_limit *limit)
+__attribute__((noinline)) static int judge_limit(struct call *call, enum role role,
+                                                 const struct policy_limit *limit)
 {
+    if (unlikely(limit->model.bytes) &&
+        !limit_applies_to(call->worker->policy, limit, call->model.data, call->model.size))
+        return 0;
     struct party *party = &call->parties[role];
     uint64_t need, amount;
     if (likely(limit->unit == UNIT_REQUESTS)) {
@@ -144,17 +148,21 @@ static void block(struct call *call, const struct party *party, uint32_t until)
     call_refuse(call, party->tier, (struct shortfall){wait_ns, REASON_BLOCKED, false, true}, NULL);
 }
 
-ALWAYS_INLINE void screen(struct call *call, const struct party *party)
+/* Returns whether the party's limits apply. */
+__attribute__((noinline)) static bool screen(struct call *call, const struct party *party)
 {
     const struct worker *worker = call->worker;
     const struct policy *policy = worker->policy;
     const struct policy_entry *entry = party->entry;
+    bool is_allowed = party->tier == TIER_IP && is_listed(call, policy->allowed);
+    if (call->mode == CALL_CONSUME)
+        return !is_allowed;
     if (party->tier == TIER_IP &&
         (is_listed(call, policy->denied) ||
          is_listed(call, atomic_load_explicit(&policy->blocked, memory_order_acquire))))
         block(call, party, FOREVER);
     if (policy->tiers[party->tier].deny_unknown && !(entry && entry->flags & ENTRY_LISTED) &&
-        !(party->tier == TIER_IP && is_listed(call, policy->allowed)))
+        !is_allowed)
         block(call, party, FOREVER);
     if (entry && entry->blocked_until > worker_unix_seconds(worker))
         block(call, party, entry->blocked_until);
@@ -164,25 +172,51 @@ ALWAYS_INLINE void screen(struct call *call, const struct party *party)
             call_refuse(call, TIER_CHANNEL,
                         (struct shortfall){wait_ns, REASON_COOLDOWN, false, true}, NULL);
     }
+    return !is_allowed;
+}
+
+/* The roles that may be blocked, or let past their limits. */
+static uint32_t roles_to_screen(const struct call *call)
+{
+    const struct policy *policy = call->worker->policy;
+    bool lists = policy->allowed | policy->denied |
+                 atomic_load_explicit(&policy->blocked, memory_order_relaxed);
+    /* A key with no entry is plain, so where unknown keys are denied, plain ones are screened too.
+     */
+    return call->notable | (uint32_t)lists << ROLE_IP |
+           (call->worker->denies_unknown ? UINT32_MAX : 0);
+}
+
+/* Fails unless the limit is a pace with room. A consume counts no request. */
+ALWAYS_INLINE bool judge_pace(struct call *call, const struct party *party,
+                              const struct policy_limit *limit)
+{
+    struct pace *pace = &call->paces[call->pace_count];
+    if (!(limit->flags & LIMIT_PACE) || !pace_is_in(party->slot, limit) ||
+        call->mode == CALL_CONSUME)
+        return false;
+    pace->limit = limit;
+    pace->slot = party->slot;
+    pace->tier = party->tier;
+    if (!pace_weigh(pace, word_load(&party->slot->rate), call->worker->now, call_requests(call)))
+        return false;
+    call->pace_count++;
+    return true;
 }
 
 int call_judge(struct call *call)
 {
     call->verdict = (struct verdict){.tier = SLOTGATE_TIER_NONE};
-    call->claim_count = 0;
+    call->claim_count = call->pace_count = 0;
+    uint32_t screened = roles_to_screen(call);
     for (uint32_t roles = call->roles & ((1U << ROLE_MODEL) - 1); roles; roles &= roles - 1) {
         enum role role = (enum role)__builtin_ctz(roles);
-        const struct policy_profile *profile = call->parties[role].profile;
-        if (call->mode != CALL_CONSUME)
-            screen(call, &call->parties[role]);
-        if (role == ROLE_IP && is_listed(call, call->worker->policy->allowed))
+        struct party *party = &call->parties[role];
+        if (unlikely(screened >> role & 1) && !screen(call, party))
             continue;
-        for (uint32_t i = 0; i < profile->count; i++) {
-            const struct policy_limit *limit = &profile->limits[i];
-            if (unlikely(limit->model.bytes) &&
-                !limit_applies_to(call->worker->policy, limit, call->model.data, call->model.size))
-                continue;
-            int result = judge_limit(call, role, limit);
+        const struct policy_limit *limit = party->profile->limits;
+        for (const struct policy_limit *end = limit + party->profile->count; limit < end; limit++) {
+            int result = judge_pace(call, party, limit) ? 0 : judge_limit(call, role, limit);
             if (unlikely(result < 0))
                 return result;
         }

@@ -139,7 +139,8 @@ static void correct_pace(const struct worker *worker, const struct lease *lease,
     if (hold->kind == KIND_RATE && usage > hold->amount) {
         bucket_force_charge(worker, cell, usage - hold->amount);
     } else if (hold->kind == KIND_RATE) {
-        uint64_t age_ns = amount_left(worker_unix_ns(worker), lease->record->began_unix_ns);
+        uint64_t age_ns =
+            amount_left(worker->now, (uint64_t)lease->record->began_at * LEASE_TICK_NS);
         bucket_refund(worker, cell, hold, age_ns, hold->amount - usage);
     } else if (usage > hold->amount) {
         window_force_charge(worker, hold->tier, cell, usage - hold->amount);

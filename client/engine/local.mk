@@ -15,3 +15,5 @@ client_libclient_la_SOURCES += client/engine/gather.c
 client_libclient_la_SOURCES += client/engine/judge.c
 client_libclient_la_SOURCES += client/engine/route.c
 client_libclient_la_SOURCES += client/engine/tell.c
+client_libclient_la_SOURCES += client/engine/pace.h
+client_libclient_la_SOURCES += client/engine/express.c client/engine/express.h

@@ -11,7 +11,9 @@ void party_name(const struct worker *worker, const struct party *party, struct k
     } else if (party->whole) {
         key_name_of_text(name, TIER_MODEL, party->text.data, party->text.size);
     } else if (party->tier == TIER_IP) {
-        key_name_of_network(name, party->network, worker->policy->ipv6_prefix);
+        struct address network;
+        memcpy(&network, party->text.data, sizeof network);
+        key_name_of_network(name, network, worker->policy->ipv6_prefix);
     } else {
         key_name_of_text(name, party->tier, party->text.data, party->text.size);
     }
@@ -26,6 +28,15 @@ static void cache_entry(const struct worker *worker, struct party *party)
     uint64_t seen = party->binding;
     if (!worker->wary)
         atomic_compare_exchange_strong(&party->slot->binding, &seen, bound);
+}
+
+static bool party_use_binding(const struct worker *worker, struct party *party)
+{
+    if (!party->slot || ((uint32_t)party->binding & ~BINDING_REMEMBERS) != worker->plain_binding)
+        return false;
+    policy_ref entry = (policy_ref)(party->binding >> 32);
+    party->entry = entry ? policy_at(worker->policy, entry) : NULL;
+    return true;
 }
 
 void party_bind(const struct worker *worker, struct party *party)
@@ -68,7 +79,7 @@ static void note_plan(const struct worker *worker, struct party *party, struct c
     party->changed_at = 0;
 }
 
-const struct policy_profile *party_plan(const struct worker *worker, struct party *party)
+static const struct policy_profile *party_plan(const struct worker *worker, struct party *party)
 {
     const struct policy *policy = worker->policy;
     struct cell *memory = party_memory(worker, party);
@@ -84,6 +95,31 @@ const struct policy_profile *party_plan(const struct worker *worker, struct part
     policy_ref found = id ? policy_find(policy, &policy->plans_by_id, (char *)&id, sizeof id) : 0;
     const struct policy_plan *plan = policy_at(policy, found);
     return found ? policy_at(policy, plan->profile) : NULL;
+}
+
+void party_choose_profile(const struct worker *worker, struct party *party)
+{
+    const struct policy *policy = worker->policy;
+    const struct policy_profile *plan = NULL;
+    if (party->asked_plan || (party->slot && party->binding & BINDING_REMEMBERS))
+        plan = party_plan(worker, party);
+    if (party->entry && party->entry->profile) {
+        party->profile = policy_at(policy, party->entry->profile);
+        party->source = party->entry->source;
+    } else {
+        party->profile = plan ? plan : policy_at(policy, policy->tiers[party->tier].profile);
+        party->source = plan ? SOURCE_REQUEST : SOURCE_DEFAULT;
+    }
+}
+
+void party_locate(const struct worker *worker, struct party *party)
+{
+    if (!party->slot || !table_confirm(party->slot, party->tag, &party->binding))
+        party->slot = table_find(worker, party->tier, party->tag, &party->binding);
+    if (!party_use_binding(worker, party))
+        party_bind(worker, party);
+    if (party->tier < TIER_COUNT && !party->whole)
+        party_choose_profile(worker, party);
 }
 
 bool party_make_slot(const struct worker *worker, struct party *party)

@@ -61,6 +61,14 @@ bool table_revive(struct key_slot *slot, uint64_t *binding);
 struct key_slot *table_obtain(const struct worker *worker, enum tier tier, uint64_t tag,
                               uint64_t *binding);
 
+/* A key's older cells tend to lie just before its newest. */
+static inline void table_prefetch_cells(const struct worker *worker, struct key_slot *slot)
+{
+    segment_ref newest = atomic_load_explicit(&slot->cells, memory_order_relaxed);
+    for (int back = 0; newest && back < 3; back++)
+        __builtin_prefetch((struct cell *)worker_place(worker, newest) - back, 1);
+}
+
 static inline struct cell *table_find_cell(const struct worker *worker, struct key_slot *slot,
                                            uint32_t shape)
 {

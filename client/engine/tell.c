@@ -70,6 +70,24 @@ static void describe_quota(const struct call *call, const struct claim *claim,
     decision->quota.remaining = remaining_of(call, claim);
 }
 
+/* Describes the tightest pace, unless `rival` is tighter. */
+static void describe_tightest(const struct call *call, const struct claim *rival,
+                              slotgate_decision *decision)
+{
+    uint64_t tightest = 0;
+    for (size_t i = 0; i < call->pace_count; i++) {
+        uint64_t rank = pace_rank(&call->paces[i]) | (PACE_RANK_SPARE - i);
+        tightest = rank > tightest ? rank : tightest;
+    }
+    const struct pace *pace = &call->paces[PACE_RANK_SPARE - (tightest & PACE_RANK_SPARE)];
+    uint64_t room = pace->limit->capacity - rate_units_owed(&pace->limit->rate, pace->debt);
+    if (!rival || (uint128)room * whole_of(rival) <=
+                      (uint128)remaining_of(call, rival) * pace->limit->capacity)
+        pace_describe(call->worker, pace->limit, pace->tier, pace->debt, decision);
+    else
+        describe_limit(call, rival, decision);
+}
+
 /* The policy may be unmapped by the next call, so a name from it is copied. */
 static slotgate_text keep(slotgate_text chosen, slotgate_text asked, char *storage)
 {
@@ -108,7 +126,9 @@ void call_describe(const struct call *call, slotgate_decision *decision)
         if (is_better_quota(call, claim, quota))
             quota = claim;
     }
-    if (tightest)
+    if (decision->allowed && call->pace_count)
+        describe_tightest(call, tightest, decision);
+    else if (tightest)
         describe_limit(call, tightest, decision);
     if (quota)
         describe_quota(call, quota, decision);
@@ -174,8 +194,7 @@ void call_count(const struct call *call)
     struct worker *worker = call->worker;
     const struct verdict *verdict = &call->verdict;
     if (verdict->shortfall.reason) {
-        atomic_fetch_add(
-            &worker_refusals(worker)->refused[counted_tier(call)][verdict->shortfall.reason], 1);
+        worker_count_refusal(worker, counted_tier(call), verdict->shortfall.reason);
     } else {
         worker_count(&worker->record->admitted);
         if (unlikely(verdict->shadowed))

@@ -20,15 +20,26 @@ struct sampler {
     uint64_t sampled_at;
 };
 
+/* What the express check needs of a tier's default. */
+struct lane {
+    const struct policy_limit *limit; /* or NULL */
+    uint64_t plain_binding;
+    bool is_empty; /* no key of the tier can be refused */
+};
+
 struct worker {
     struct segment_header *header; /* and the segment's base */
     struct worker_record *record;
     const struct policy *policy;
     const _Atomic uint64_t *backed_bytes;
     uint64_t now;
+    uint64_t plain_binding; /* of a live key with no entry and no memory; for the wary, of none */
     uint32_t revision;
-    bool wary; /* in the daemon, which takes nothing in the segment on trust */
+    bool denies_unknown; /* in any tier */
+    bool wary;           /* in the daemon, which takes nothing in the segment on trust */
+    bool has_lanes;
     struct clock clock;
+    struct lane lanes[TIER_COUNT];
     struct sampler sampler;
     uint64_t random;
     uint32_t identity;
@@ -103,6 +114,22 @@ static inline void worker_count(_Atomic uint64_t *counter)
 static inline struct refusal_counts *worker_refusals(const struct worker *worker)
 {
     return &worker->header->refusals[worker->identity % STATISTICS_SHARDS];
+}
+
+static inline void worker_count_refusal(const struct worker *worker, unsigned tier, unsigned reason)
+{
+    atomic_fetch_add_explicit(&worker_refusals(worker)->refused[tier][reason], 1,
+                              memory_order_relaxed);
+}
+
+/* Others may have charged at later times than the one we read, which makes a counter look fuller
+ * than it is. So a refusal stands only if its wait outlasts the call. If not, `now` moves on. */
+static inline bool worker_outlasts(struct worker *worker, uint64_t wait_ns)
+{
+    uint64_t judged_at = worker->now, passed = worker_read_clock(worker) - judged_at;
+    bool outlasts = (int64_t)passed < 0 || passed < wait_ns;
+    worker->now = outlasts ? judged_at : worker->now;
+    return outlasts;
 }
 
 static inline bool sampler_is_due(const struct worker *worker)

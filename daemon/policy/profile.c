@@ -41,6 +41,14 @@ static void fill_limit(struct writer *writer, const struct config_limit *given,
     }
 }
 
+static void mark_plain_rate(struct policy_limit *limit)
+{
+    limit->length_code = rate_length_code(limit->length_ns);
+    if (limit->length_code && !(limit->flags & LIMIT_SHADOW) &&
+        rate_ticks(&limit->rate, limit->capacity) <= INT64_MAX)
+        limit->flags |= LIMIT_PACE;
+}
+
 static policy_ref write_profile(struct writer *writer, struct config_limits limits,
                                 const char *plan)
 {
@@ -56,7 +64,7 @@ static policy_ref write_profile(struct writer *writer, struct config_limits limi
         profile->limits[at].shape = shapes[at];
         fill_limit(writer, &limits.items[at], &profile->limits[at]);
         if (shape_is_plain_rate(&limits.items[at], shapes[at]))
-            profile->limits[at].length_code = rate_length_code(limits.items[at].length_ns);
+            mark_plain_rate(&profile->limits[at]);
     }
     policy_ref ref = writer_share(writer, profile, size, LINE_ALIGNMENT);
     g_aligned_free(profile);

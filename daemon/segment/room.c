@@ -115,7 +115,7 @@ static void fit_defaults(struct segment_needs *needs)
     for (int round = 0; round < 30 && keys <= DEFAULT_KEYS && needs->leases <= 1 << 15 &&
                         segment_bytes_for(needs) > DEFAULT_BYTES_MOST;
          round++) {
-        for (enum tier tier = 0; tier < TIER_COUNT; tier++) {
+        for (enum tier tier = TIER_IP; tier <= TIER_USER; tier++) {
             needs->tiers[tier].cells -= needs->tiers[tier].cells / 10;
             needs->tiers[tier].windows -= needs->tiers[tier].windows / 4;
         }

@@ -149,6 +149,19 @@ START_TEST(an_earlier_refund_lets_a_later_charge_refill_sooner)
 }
 END_TEST
 
+START_TEST(refunds_come_back_in_any_order)
+{
+    configure(rig_start, kinds[_i], "'1000 tokens/30d'");
+    slotgate_lease first, second;
+    rig_acquire(ANN_WITH(.input_tokens = 400), &first);
+    rig_acquire(ANN_WITH(.input_tokens = 400), &second);
+    rig_advance(SECOND);
+    slotgate_settle(rig.gate, &second, TOKENS(150), 0);
+    slotgate_cancel(rig.gate, &first);
+    ck_assert_uint_eq(rig_limit(TIER_USER, "ann", 0).own.remaining, 850);
+}
+END_TEST
+
 START_TEST(usage_above_the_hold_is_owed)
 {
     configure(rig_start, kinds[_i], "'100 tokens/s'");
@@ -206,6 +219,7 @@ SUITE(pacing)
     tcase_add_test(tests, the_retry_time_covers_every_limit);
     tcase_add_loop_test(tests, a_refund_returns_only_what_has_not_refilled, 0, 2);
     tcase_add_test(tests, an_earlier_refund_lets_a_later_charge_refill_sooner);
+    tcase_add_loop_test(tests, refunds_come_back_in_any_order, 0, 2);
     tcase_add_loop_test(tests, usage_above_the_hold_is_owed, 0, 2);
     tcase_add_loop_test(tests, usage_carries_over_a_change_of_amount, 0, 2);
     tcase_add_test(tests, a_raised_rate_refills_from_the_moment_of_the_change);

@@ -1,0 +1,262 @@
+/* Checks a request whose every limit is a pace. */
+#include "client/engine/express.h"
+
+#include "client/engine/bucket.h"
+#include "client/engine/call.h"
+#include "proto/address_ipv4.h"
+#include "proto/address_set.h"
+#include "proto/hash.h"
+
+/* In the order that they are judged. */
+enum { STOP_GLOBAL, STOP_IP, STOP_TOKEN, STOP_USER, STOP_CHANNEL, STOPS };
+static const enum tier tier_at[STOPS] = {TIER_GLOBAL, TIER_IP, TIER_TOKEN, TIER_USER, TIER_CHANNEL};
+
+/* Every loop over the stops is unrolled, so that these stay in registers. */
+#define EACH_STOP _Pragma("GCC unroll 5") for (unsigned at = 0; at < STOPS; at++)
+
+struct stop {
+    uint64_t tag;
+    struct pace pace; /* `slot` NULL: passed by */
+};
+
+static bool is_express(const struct policy_profile *profile)
+{
+    return profile->count == 0 || (profile->count == 1 && profile->limits[0].flags & LIMIT_PACE);
+}
+
+void express_prepare(struct worker *worker)
+{
+    const struct policy *policy = worker->policy;
+    worker->has_lanes = !worker->wary && !policy->shadow_until;
+    for (unsigned at = 0; at < STOPS; at++) {
+        enum tier tier = tier_at[at];
+        const struct policy_profile *profile = policy_at(policy, policy->tiers[tier].profile);
+        bool may_differ = policy->tiers[tier].entries.count || policy->tiers[tier].deny_unknown ||
+                          tier == TIER_CHANNEL || (tier >= TIER_TOKEN && policy->plans.count);
+        worker->has_lanes &= is_express(profile);
+        worker->lanes[tier] = (struct lane){
+            .limit = profile->count ? profile->limits : NULL,
+            .plain_binding = policy->tiers[tier].deny_unknown ? UINT64_MAX : worker->plain_binding,
+            .is_empty = !profile->count && !may_differ,
+        };
+    }
+}
+
+ALWAYS_INLINE void aim(struct worker *worker, struct stop *stops, unsigned at, uint64_t tag)
+{
+    stops[at].tag = tag;
+    stops[at].pace.slot = table_guess(worker, tier_at[at], tag);
+    worker_set_hazard(worker, at, tag);
+}
+
+ALWAYS_INLINE void aim_at_text(struct worker *worker, struct stop *stops, unsigned at,
+                               slotgate_text text)
+{
+    if (text.data && !worker->lanes[tier_at[at]].is_empty)
+        aim(worker, stops, at, hash_text(&worker->policy->secret, text.data, text.size));
+}
+
+static bool is_in(const struct policy *policy, policy_ref set, struct address address)
+{
+    return set && address_set_contains(policy_at(policy, set), address);
+}
+
+ALWAYS_INLINE bool aim_at_ip(struct worker *worker, struct stop *stops, slotgate_text ip)
+{
+    const struct policy *policy = worker->policy;
+    struct address address, network;
+    if (!ip.data)
+        return true;
+    if (likely(address_parse_ipv4(ip.data, ip.size, &address))) {
+        network = address;
+    } else {
+        struct address parsed;
+        if (!address_parse(ip.data, ip.size, &parsed))
+            return false;
+        address = parsed;
+        network = hash_network_of(address, policy->ipv6_prefix);
+    }
+    if (!worker->lanes[TIER_IP].is_empty)
+        aim(worker, stops, STOP_IP, hash_pair(&policy->secret, network.high, network.low));
+    policy_ref blocked = atomic_load_explicit(&policy->blocked, memory_order_acquire);
+    return likely(!(policy->allowed | policy->denied | blocked)) ||
+           !(is_in(policy, policy->denied, address) || is_in(policy, blocked, address) ||
+             is_in(policy, policy->allowed, address));
+}
+
+struct found {
+    struct key_slot *slot;
+    const struct policy_limit *limit;
+};
+
+/* For a key away from its home, or with an entry. A limit with no slot declines the check. */
+__attribute__((noinline)) static struct found look_closer(const struct worker *worker,
+                                                          enum tier tier, uint64_t tag)
+{
+    static const struct policy_limit some_limit;
+    const struct policy_tier *rules = &worker->policy->tiers[tier];
+    const struct policy_limit *limit = worker->lanes[tier].limit;
+    struct found declined = {NULL, &some_limit};
+    uint64_t binding;
+    struct key_slot *slot = table_find(worker, tier, tag, &binding);
+    if (!slot)
+        return rules->entries.count || rules->deny_unknown ? declined : (struct found){NULL, limit};
+    if (!table_revive(slot, &binding) || (uint32_t)binding != worker->plain_binding)
+        return declined;
+    if (binding >> 32 == 0)
+        return rules->deny_unknown ? declined : (struct found){slot, limit};
+
+    const struct policy_entry *entry = policy_at(worker->policy, (policy_ref)(binding >> 32));
+    const struct policy_profile *profile =
+        policy_at(worker->policy, entry->profile ? entry->profile : rules->profile);
+    if (entry->blocked_until || entry->cooldown_until_ms || entry->user.tag || entry->pool.tag ||
+        !(entry->flags & ENTRY_LISTED) || !is_express(profile))
+        return declined;
+    return (struct found){slot, profile->count ? profile->limits : NULL};
+}
+
+/* Leaves the stop with a slot that holds its limit's bucket, or with none if it has no limit. */
+ALWAYS_INLINE bool locate(const struct worker *worker, struct stop *stop, enum tier tier)
+{
+    struct found found = {stop->pace.slot, worker->lanes[tier].limit};
+    uint64_t binding;
+    if (unlikely(!table_confirm(found.slot, stop->tag, &binding) ||
+                 binding != worker->lanes[tier].plain_binding))
+        found = look_closer(worker, tier, stop->tag);
+    stop->pace.limit = found.limit;
+    stop->pace.slot = found.limit ? found.slot : NULL;
+    return !found.limit || pace_is_in(found.slot, found.limit);
+}
+
+static void start_decision(slotgate_decision *decision, const slotgate_request *request, int reason)
+{
+    decision_start(decision, request);
+    decision->allowed = reason == SLOTGATE_OK;
+    decision->reason = (uint8_t)reason;
+}
+
+struct refusal {
+    const struct policy_limit *limit; /* the first that refuses */
+    uint128 debt;
+    enum tier tier;
+    uint64_t wait_ns;
+};
+
+/* Fails for anything but a plain wait. */
+__attribute__((noinline)) static bool note_refusal(struct refusal *refusal,
+                                                   const struct policy_limit *limit, enum tier tier,
+                                                   uint128 seen, uint64_t now, uint64_t requests)
+{
+    const struct rate *rate = &limit->rate;
+    if (!rate_owns(rate, seen) || requests > limit->capacity)
+        return false;
+    uint128 debt = rate_debt(rate, seen, now);
+    uint64_t wait_ns = rate_ns_to_repay(rate, debt - rate_ticks(rate, limit->capacity - requests));
+    if (!refusal->limit)
+        *refusal = (struct refusal){limit, debt, tier, 0};
+    refusal->wait_ns = wait_ns > refusal->wait_ns ? wait_ns : refusal->wait_ns;
+    return true;
+}
+
+static int refuse(struct worker *worker, const struct refusal *refusal,
+                  const slotgate_request *request, slotgate_decision *decision)
+{
+    if (!worker_outlasts(worker, refusal->wait_ns))
+        return EXPRESS_DECLINED;
+    worker_count_refusal(worker, refusal->tier, REASON_RATE);
+    if (decision) {
+        start_decision(decision, request, SLOTGATE_RATE);
+        pace_describe(worker, refusal->limit, refusal->tier, refusal->debt, decision);
+        decision->retry_after = (double)(int64_t)refusal->wait_ns * 1e-9;
+    }
+    return SLOTGATE_RATE;
+}
+
+/* The global key is last, as the most contended. */
+ALWAYS_INLINE bool take_all(struct worker *worker, struct stop *stops, uint64_t requests)
+{
+    unsigned taken = 0;
+    EACH_STOP
+    {
+        struct pace *pace = &stops[STOPS - 1 - at].pace;
+        if (taken == at && (!pace->slot || likely(pace_take(pace, worker->now, requests))))
+            taken++;
+    }
+    if (likely(taken == STOPS))
+        return true;
+    worker_read_clock(worker);
+    EACH_STOP
+    {
+        struct pace *pace = &stops[STOPS - 1 - at].pace;
+        if (at < taken && pace->slot)
+            bucket_undo(worker, &pace->slot->rate, &pace->limit->rate, pace->charged, requests);
+    }
+    return false;
+}
+
+ALWAYS_INLINE int decide(struct worker *worker, struct stop *stops, const slotgate_request *request,
+                         slotgate_decision *decision)
+{
+    uint64_t now = worker->now, requests = request->requests ? request->requests : 1;
+    struct refusal refusal = {.limit = NULL};
+    /* A share's high bits order as it does, which leaves the low ones to say whose it is. */
+    uint64_t tightest = 0, debts[STOPS];
+    const struct policy_limit *limits[STOPS];
+    EACH_STOP
+    {
+        struct pace *pace = &stops[at].pace;
+        if (pace->slot && unlikely(!locate(worker, &stops[at], tier_at[at])))
+            return EXPRESS_DECLINED;
+        if (!pace->slot)
+            continue;
+        uint128 seen = word_load(&pace->slot->rate);
+        if (likely(pace_weigh(pace, seen, now, requests))) {
+            uint64_t rank = pace_rank(pace) | (STOPS - at);
+            tightest = rank > tightest ? rank : tightest;
+            debts[at] = pace->debt;
+            limits[at] = pace->limit;
+        } else if (!note_refusal(&refusal, pace->limit, tier_at[at], seen, now, requests)) {
+            return EXPRESS_DECLINED;
+        }
+    }
+    if (unlikely(refusal.limit))
+        return refuse(worker, &refusal, request, decision);
+    /* Filled in first, so that its divisions overlap the swaps. */
+    if (decision) {
+        start_decision(decision, request, SLOTGATE_OK);
+        unsigned at = STOPS - (tightest & PACE_RANK_SPARE);
+        if (tightest)
+            pace_describe(worker, limits[at], tier_at[at], debts[at], decision);
+    }
+    if (unlikely(!take_all(worker, stops, requests)))
+        return EXPRESS_DECLINED;
+    worker_count(&worker->record->admitted);
+    return SLOTGATE_OK;
+}
+
+int express_check(struct worker *worker, const slotgate_request *request,
+                  slotgate_decision *decision)
+{
+    if (unlikely(!request_is_plainly_valid(request) || request->token_plan.data ||
+                 request->user_plan.data || sampler_is_due(worker)))
+        return EXPRESS_DECLINED;
+    struct stop stops[STOPS] = {0};
+    aim_at_text(worker, stops, STOP_TOKEN, request->token);
+    if (unlikely(!aim_at_ip(worker, stops, request->ip)))
+        return EXPRESS_DECLINED;
+    aim_at_text(worker, stops, STOP_USER, request->user);
+    aim_at_text(worker, stops, STOP_CHANNEL, request->channel);
+    if (!worker->lanes[TIER_GLOBAL].is_empty)
+        aim(worker, stops, STOP_GLOBAL, GLOBAL_TAG);
+    uint32_t hazards = 0;
+    EACH_STOP
+    {
+        hazards |= (uint32_t)(stops[at].pace.slot != NULL) << at;
+    }
+    worker_publish_hazards(worker, hazards);
+
+    int result = decide(worker, stops, request, decision);
+    worker->sampler.countdown -= result != EXPRESS_DECLINED;
+    worker_leave(worker);
+    return result;
+}
