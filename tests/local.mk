@@ -23,7 +23,7 @@ TIDY = .
 .PHONY: tidy
 tidy: $(BUILT_SOURCES)
 	git -C $(srcdir) ls-files $(TIDY) | grep '\.c$$' | xargs -P"$$(nproc)" -I{} clang-tidy --quiet \
-		$(abs_srcdir)/{} -- $(DEFS) $(daemon_slotgated_CPPFLAGS) $(HIREDIS_CFLAGS) $(AM_CFLAGS) \
+		$(abs_srcdir)/{} -- $(DEFS) $(AM_CPPFLAGS) $(HIREDIS_CFLAGS) $(AM_CFLAGS) \
 		$(PHP_INCLUDES) $(PHP_VERSION_FLAG) -fno-caret-diagnostics
 
 check_PROGRAMS += tests/scenario/config_probe
