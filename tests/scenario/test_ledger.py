@@ -58,7 +58,9 @@ def test_an_id_belongs_to_its_customer_for_seven_days(daemon):
 def test_many_ids_are_each_booked_once(daemon):
     worker = daemon.start(QUOTAS).worker()
     for _ in range(2):
-        assert worker.acquire(id="{n}", then="settle", usage=tokens(1), input_tokens=1, repeat=10_000, **ANN)
+        assert worker.acquire(
+            id="{n}", then="settle", usage=tokens(1), input_tokens=1, repeat=10_000, **ANN
+        )
         assert booked(daemon)[1] == 10_000
     assert used(daemon, "user", "ann")[0] == 10_000
 
@@ -120,9 +122,12 @@ def test_a_late_settle_stays_in_the_period_of_its_acquire(daemon):
 
 
 def test_a_late_settle_moves_overage_and_charges_rates(daemon):
-    worker = daemon.start(PRICES + """user = { limits = (
+    worker = daemon.start(
+        PRICES
+        + """user = { limits = (
         { quota = "1000 tokens"; when_spent = "overage"; overage_multiplier = "2"; },
-        { rate = "2000 tokens/day"; } ); };""").worker()
+        { rate = "2000 tokens/day"; } ); };"""
+    ).worker()
     assert worker.settle(abandoned(worker, 1500), usage=tokens(400))
     assert report(daemon)[0]["overage_tokens"] == 0
     assert worker.settle(abandoned(worker, 100), usage=tokens(2600))
@@ -144,15 +149,20 @@ def test_a_late_settle_corrects_the_channel_of_a_rerouted_lease(daemon):
 
 
 def test_a_reboot_keeps_what_was_acknowledged_and_what_keys_remember(daemon):
-    daemon.start(PRICES + """
+    daemon.start(
+        PRICES
+        + """
         plans = ( { name = "pro"; limits = ( { quota = "50/day"; }, { quota = "9M tokens"; },
                                              { quota = "1K tokens"; each_model = true; } ); } );
-        token = { limits = ( { quota = "500 tokens"; } ); };""", clock=MID_MONTH)
+        token = { limits = ( { quota = "500 tokens"; } ); };""",
+        clock=MID_MONTH,
+    )
     worker = daemon.worker()
     assert worker.check(user_plan="pro", repeat=9, **ANN)
     time.sleep(1)
-    assert worker.acquire(token="sk-1", input_tokens=1, then="settle", usage=tokens(500),
-                          durable=True, **ANN)
+    assert worker.acquire(
+        token="sk-1", input_tokens=1, then="settle", usage=tokens(500), durable=True, **ANN
+    )
     worker = daemon.reboot().worker()
     assert used(daemon, "user", "ann")[:2] in ([9, 500], [10, 500])
     assert worker.check(token="sk-1").result == "quota"

@@ -126,8 +126,12 @@ def test_a_reboot_under_load_loses_nothing_acknowledged(daemon):
     daemon.start(CONFIG)
     for _ in range(max(KILLS // 10, 1)):
         first, second = daemon.workers(2)
-        with repeating([lambda: call(first, "consume"),
-                        lambda: call(second, "acquire", then="settle", durable=True)]):
+        with repeating(
+            [
+                lambda: call(first, "consume"),
+                lambda: call(second, "acquire", then="settle", durable=True),
+            ]
+        ):
             goal = len(acknowledged) + 20
             eventually(lambda: len(acknowledged) > goal)
             daemon.kill()

@@ -23,10 +23,13 @@ def sums(rows):
 def test_reports_agree_with_a_plain_sum_before_and_after_the_roll_up(daemon):
     moment = datetime(2027, 3, 31, 21, 7, tzinfo=KOLKATA)
     anniversary = datetime(2027, 3, 31, 23, 20, 30, tzinfo=KOLKATA)
-    daemon.start(PRICES + """timezone = "Asia/Kolkata"; ledger = { keep_detail = "10d"; };
+    daemon.start(
+        PRICES
+        + """timezone = "Asia/Kolkata"; ledger = { keep_detail = "10d"; };
         user = { limits = ( { quota = "1B tokens/day"; },
                             { quota = "$99/month"; from = "2027-01-31 23:20:30"; } ); };""",
-                 clock=moment)
+        clock=moment,
+    )
     worker, chance = daemon.worker(), random.Random(3)
     expected = {per: Counter() for per in ("hour", "day", "month", "billing")}
     for _ in range(100):
@@ -44,7 +47,10 @@ def test_reports_agree_with_a_plain_sum_before_and_after_the_roll_up(daemon):
         for per, counter in expected.items():
             assert sums(report(daemon, "--by", "user", "--per", per)) == counter, per
         april = datetime(2027, 4, 1, tzinfo=KOLKATA).timestamp()
-        assert booked(daemon, "user", "ann", "--from", "2027-04-01")[1] == expected["day"][april, "ann"]
+        assert (
+            booked(daemon, "user", "ann", "--from", "2027-04-01")[1]
+            == expected["day"][april, "ann"]
+        )
         return report(daemon, "--by", "model")
 
     def count(table):
@@ -64,8 +70,11 @@ def test_reports_agree_with_a_plain_sum_before_and_after_the_roll_up(daemon):
 
 
 def test_a_report_splits_by_every_key(daemon):
-    worker = daemon.start(PRICES + """
-        token = { keys = ( { key = "sk-1"; name = "ci"; user = "ann"; pool = "team"; } ); };""").worker()
+    worker = daemon.start(
+        PRICES
+        + """
+        token = { keys = ( { key = "sk-1"; name = "ci"; user = "ann"; pool = "team"; } ); };"""
+    ).worker()
     assert worker.check(token="sk-1")
     assert worker.consume(token="sk-1", channel="east", model="n", usage=tokens(10, 5))
     assert worker.acquire(model="m", requests=3, then="settle", usage=tokens(100))
@@ -80,19 +89,26 @@ def test_a_report_splits_by_every_key(daemon):
 
 
 def test_overage_and_credit_show_apart(daemon):
-    worker = daemon.start(PRICES + """
+    worker = daemon.start(
+        PRICES
+        + """
         user = { keys = (
           { key = "ann"; limits = ( { quota = "$0.001"; when_spent = "overage";
                                       overage_multiplier = "1.5"; } ); },
           { key = "bob"; limits = ( { quota = "100 tokens"; when_spent = "credit"; } ); },
           { key = "cy"; limits = ( { quota = "5"; when_spent = "overage"; } ); } ); };
-        channel = { limits = ( { quota = "10 tokens"; when_spent = "overage"; } ); };""").worker()
+        channel = { limits = ( { quota = "10 tokens"; when_spent = "overage"; } ); };"""
+    ).worker()
     daemon.command("credit", "user", "bob", "1000 tokens")
     assert worker.acquire(user="ann", model="m", input_tokens=1, then="settle", usage=tokens(3000))
     assert worker.consume(user="bob", channel="east", model="m", usage=tokens(250))
     assert worker.check(user="cy", repeat=8)
     ann, bob, cy = report(daemon, "--by", "user")
-    assert (ann["overage_tokens"], ann["overage_cost"], ann["overage_billed"]) == (2000, "0.002", "0.003")
+    assert (ann["overage_tokens"], ann["overage_cost"], ann["overage_billed"]) == (
+        2000,
+        "0.002",
+        "0.003",
+    )
     assert (bob["credit_tokens"], nanodollars(bob["credit_cost"])) == (150, 150_000)
     assert bob["overage_tokens"] == 0
     assert report(daemon, "channel", "east")[0]["overage_tokens"] == 240
@@ -105,7 +121,9 @@ def test_long_reports_and_exports_come_whole(daemon):
     rows = report(daemon, "--by", "user")
     assert sorted(row["key"] for row in rows) == sorted(f"u{n}" for n in range(5000))
     assert [item["item"] for item in export(daemon)] == list(range(1, 5001))
-    assert [item["item"] for item in export(daemon, "--after", 4090, "--most", 10)] == list(range(4091, 4101))
+    assert [item["item"] for item in export(daemon, "--after", 4090, "--most", 10)] == list(
+        range(4091, 4101)
+    )
     assert [item["user"] for item in export(daemon, "user", "u4321")] == ["u4321"]
 
 

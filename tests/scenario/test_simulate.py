@@ -74,7 +74,9 @@ def test_the_suggestions_refuse_nothing(daemon):
     trace = "time,token,input_tokens,duration\n"
     for _ in range(3000):
         time += chance.expovariate(chance.choice([1, 50]))
-        trace += f"{time:.3f},sk-{chance.randrange(3)},{chance.randrange(500)},{chance.random():.2f}\n"
+        trace += (
+            f"{time:.3f},sk-{chance.randrange(3)},{chance.randrange(500)},{chance.random():.2f}\n"
+        )
 
     def run(limits):
         config = f"token = {{ limits = ( {', '.join(f'{{ {each}; }}' for each in limits)} ); }};"
@@ -82,7 +84,9 @@ def test_the_suggestions_refuse_nothing(daemon):
         assert "sk-" not in output
         return table(output)
 
-    lines = run(['rate = "1/s"', 'window = "5K tokens/min"', "concurrent = 2", 'quota = "900/hour"'])
+    lines = run(
+        ['rate = "1/s"', 'window = "5K tokens/min"', "concurrent = 2", 'quota = "900/hour"']
+    )
     assert ["Refused", "0 (0.0%)"] not in lines
     advice = {line[1].split()[0]: line[-1] for line in lines if line[0] == "token"}
     advice["rate"], burst = advice["rate"].split(", or burst ")
