@@ -141,7 +141,7 @@ static bool add_arguments(struct field_list *fields, zend_execute_data *execute_
     zend_string *name;
     zval *value;
     ZEND_HASH_FOREACH_STR_KEY_VAL (EX(extra_named_params), name, value) {
-        if (!add_field(fields, ZSTR_VAL(name), value))
+        if (name && !add_field(fields, ZSTR_VAL(name), value))
             return false;
     }
     ZEND_HASH_FOREACH_END();

@@ -151,7 +151,7 @@ static PHP_METHOD(Decision, headers)
     array_init_size(return_value, slotgate_http_headers(made_of(Z_OBJ_P(ZEND_THIS)), &headers));
     zend_hash_real_init_mixed(Z_ARRVAL_P(return_value));
     for (size_t i = 0; i < headers.count; i++) {
-        zval value;
+        zval value = {0};
         text_to_php(headers.list[i].value, &value);
         _zend_hash_append(Z_ARRVAL_P(return_value), header_names[headers.list[i].index], &value);
     }

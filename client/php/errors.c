@@ -76,6 +76,11 @@ bool errors_check(int result)
     return result == 0;
 }
 
+void errors_throw_closed(const char *message)
+{
+    zend_throw_exception(classes[-SLOTGATE_ERROR_CLOSED], message, SLOTGATE_ERROR_CLOSED);
+}
+
 bool errors_throw_invalid(const char *format, ...)
 {
     char message[256];

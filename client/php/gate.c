@@ -11,8 +11,13 @@ struct gate {
 struct keys {
     zend_string *ip, *token, *user, *channel, *model, *token_plan, *user_plan;
     struct optional_count user_number;
-    char user_digits[MAX_LENGTH_OF_LONG + 1];
+    char *user_digits_end;
 };
+enum { DIGITS_MAX = MAX_LENGTH_OF_LONG };
+#define NO_KEYS                                                                                    \
+    {                                                                                              \
+        .user_number = NO_COUNT, .user_digits_end = (char[DIGITS_MAX + 1]){0} + DIGITS_MAX         \
+    }
 #define ARGS_KEYS                                                                                  \
     ARG_TEXT(ip)                                                                                   \
     ARG_TEXT(token)                                                                                \
@@ -101,8 +106,8 @@ static PHP_METHOD(Gate, __construct)
 
 static zend_always_inline void fill_keys(slotgate_request *request, struct keys *keys)
 {
-    static const slotgate_request empty;
-    *request = empty;
+    /* For memset, gcc writes a string instruction that takes as long as the rest of a method. */
+    explicit_bzero(request, sizeof *request);
     request->ip = text_of(keys->ip);
     request->token = text_of(keys->token);
     request->user = text_of(keys->user);
@@ -111,8 +116,8 @@ static zend_always_inline void fill_keys(slotgate_request *request, struct keys 
     request->token_plan = text_of(keys->token_plan);
     request->user_plan = text_of(keys->user_plan);
     if (!keys->user && !keys->user_number.is_null)
-        request->user = slotgate_string(zend_print_long_to_buf(
-            keys->user_digits + sizeof keys->user_digits - 1, keys->user_number.value));
+        request->user =
+            slotgate_string(zend_print_long_to_buf(keys->user_digits_end, keys->user_number.value));
 }
 
 static bool read_priority(const zend_string *name, uint8_t *priority)
@@ -139,7 +144,7 @@ static zend_always_inline bool fill_demand(slotgate_request *request, const stru
 
 static PHP_METHOD(Gate, check)
 {
-    struct keys keys = {.user_number = NO_COUNT};
+    struct keys keys = NO_KEYS;
     struct demand demand = NO_DEMAND;
     ZEND_PARSE_PARAMETERS_START(0, 13)
     Z_PARAM_OPTIONAL PARSE_DEMAND(keys, demand);
@@ -160,7 +165,7 @@ static PHP_METHOD(Gate, check)
 
 static PHP_METHOD(Gate, acquire)
 {
-    struct keys keys = {.user_number = NO_COUNT};
+    struct keys keys = NO_KEYS;
     struct demand demand = NO_DEMAND;
     zend_string *id = NULL;
     double wait = 0, ttl = 0;
@@ -186,7 +191,7 @@ static PHP_METHOD(Gate, acquire)
 static PHP_METHOD(Gate, consume)
 {
     struct usage_arguments given = NO_USAGE;
-    struct keys keys = {.user_number = NO_COUNT};
+    struct keys keys = NO_KEYS;
     zend_string *id = NULL;
     ZEND_PARSE_PARAMETERS_START(0, 12)
     Z_PARAM_OPTIONAL PARSE_USAGE(given);

@@ -146,6 +146,15 @@ void lease_acquire(slotgate *gate, const slotgate_request *request, struct decis
 
 /* --- Methods --- */
 
+/* NULL once it has thrown. */
+static struct lease *own_lease(zval *self)
+{
+    if (lease_of(self)->forks == forks)
+        return lease_of(self);
+    errors_throw_closed("the lease belongs to the parent of this process");
+    return NULL;
+}
+
 static int update(struct lease *lease, const slotgate_usage *usage)
 {
     int result = slotgate_update(lease->gate, &lease->held, usage);
@@ -160,11 +169,11 @@ static PHP_METHOD(Lease, update)
     Z_PARAM_OPTIONAL PARSE_USAGE(given);
     ZEND_PARSE_PARAMETERS_END();
 
+    struct lease *lease = own_lease(ZEND_THIS);
     slotgate_usage usage;
-    if (!usage_is_given(&given))
-        errors_check(update(lease_of(ZEND_THIS), NULL));
-    else if (amounts_read_usage(&given, &usage))
-        errors_check(update(lease_of(ZEND_THIS), &usage));
+    bool has_usage = usage_is_given(&given);
+    if (lease && (!has_usage || amounts_read_usage(&given, &usage)))
+        errors_check(update(lease, has_usage ? &usage : NULL));
 }
 
 /* After an error it stays listed, since it may be open still. */
@@ -183,7 +192,9 @@ static PHP_METHOD(Lease, settle)
     Z_PARAM_BOOL(durable);
     ZEND_PARSE_PARAMETERS_END();
 
-    struct lease *lease = lease_of(ZEND_THIS);
+    struct lease *lease = own_lease(ZEND_THIS);
+    if (!lease)
+        RETURN_THROWS();
     slotgate_usage usage;
     /* The call has cost something, so the exception for a bad usage must not cancel the lease. */
     lease->updated = true;
@@ -195,8 +206,9 @@ static PHP_METHOD(Lease, settle)
 static PHP_METHOD(Lease, cancel)
 {
     ZEND_PARSE_PARAMETERS_NONE();
-    struct lease *lease = lease_of(ZEND_THIS);
-    conclude(lease, slotgate_cancel(lease->gate, &lease->held));
+    struct lease *lease = own_lease(ZEND_THIS);
+    if (lease)
+        conclude(lease, slotgate_cancel(lease->gate, &lease->held));
 }
 
 static PHP_METHOD(Lease, abandon)
@@ -213,7 +225,9 @@ static PHP_METHOD(Lease, reroute)
     zend_string *channel = NULL, *group = NULL, *model = NULL;
     if (zend_parse_parameters(ZEND_NUM_ARGS(), "|S!S!S!", &channel, &group, &model) == FAILURE)
         RETURN_THROWS();
-    struct lease *lease = lease_of(ZEND_THIS);
+    struct lease *lease = own_lease(ZEND_THIS);
+    if (!lease)
+        RETURN_THROWS();
     model = model ? model : lease->model;
     slotgate_request request = {.channel = text_of(channel),
                                 .group = text_of(channel || group ? group : lease->group),
@@ -269,7 +283,7 @@ static void read_decision(zend_object *object, zval *value)
 
 static void read_open(zend_object *object, zval *value)
 {
-    ZVAL_BOOL(value, OBJECT_OF(struct lease, object)->link != NULL);
+    ZVAL_BOOL(value, is_ours(OBJECT_OF(struct lease, object)));
 }
 
 static const struct property properties[] = {

@@ -85,6 +85,7 @@ void errors_register(void);
 /* Throws the exception for a library call's result, unless that is 0. Returns whether it is. */
 bool errors_check(int result);
 void errors_throw_refused(zend_object *decision);
+void errors_throw_closed(const char *message);
 /* Returns false. */
 bool errors_throw_invalid(const char *format, ...) ZEND_ATTRIBUTE_FORMAT(printf, 1, 2);
 

@@ -155,12 +155,13 @@ def test_a_lease_ends_with_its_last_reference(php, daemon, code, tokens):
 def test_a_forked_child_leaves_its_parents_lease(php, daemon):
     assert php("""
         $lease = hold();
-        foreach ([fn () => exit, fn () => oops(), fn () => exit($lease->abandon())] as $ending) {
-            pcntl_fork() ? pcntl_wait($status) : $ending();
+        $cancel = fn () => say(thrown($lease->cancel(...)), $lease->open);
+        foreach ([fn () => null, fn () => oops(), $lease->abandon(...), $cancel] as $ending) {
+            pcntl_fork() ? pcntl_wait($status) : exit($ending());
         }
         say($gate->check(user: 'ann')->reason);
         $lease->settle(input_tokens: 9);
-    """) == [["concurrency"]]
+    """) == [["Slotgate\\LeaseClosed", False], ["concurrency"]]
     assert standing(daemon) == (0, 9, 0)
 
 

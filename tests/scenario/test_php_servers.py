@@ -116,6 +116,8 @@ def test_admitting_and_refusing(daemon, application, path):
     assert json.loads(refused.text)["error"]["retry_after"] == int(refused.headers["Retry-After"])
 
     assert application.fetch(f"{path}?user=failed&throw").status == 500
+    assert application.fetch(f"{path}?user=failed&status=502").status == 502
+    assert application.fetch(f"{path}?user=failed&status=502&pieces=2").status == 502
     assert_ended(daemon, "failed", 0)
     assert application.fetch(f"{path}?user=x&plan=gold").status == 500
     assert application.fetch(f"{path}?user=x&plan=paid&model=a%0Ab&fail_open").status == 400

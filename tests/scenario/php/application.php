@@ -41,6 +41,11 @@ function whole(?Lease $lease): string
     return implode(iterator_to_array(pieces($lease)));
 }
 
+function status(): int
+{
+    return (int) ($_GET['status'] ?? 200);
+}
+
 function send(string $bytes): void
 {
     echo $bytes;
@@ -86,11 +91,11 @@ final class Handler implements Psr\Http\Server\RequestHandlerInterface
     {
         $lease = $GLOBALS['lease'] = $request->getAttribute(Lease::class);
         if (!isset($_GET['pieces'])) {
-            return new Nyholm\Psr7\Response(body: whole($lease));
+            return new Nyholm\Psr7\Response(status(), body: whole($lease));
         }
         stream_wrapper_register('pieces', PiecesStream::class);
         $context = stream_context_create(['pieces' => ['from' => pieces($lease)]]);
-        return new Nyholm\Psr7\Response(body: fopen('pieces://', 'r', context: $context));
+        return new Nyholm\Psr7\Response(status(), body: fopen('pieces://', 'r', context: $context));
     }
 }
 
@@ -127,13 +132,13 @@ function serveLaravel(Guard $guard): void
     $app['router']->get('/laravel', function (Illuminate\Http\Request $request) {
         $lease = $GLOBALS['lease'] = $request->attributes->get(Lease::class);
         if (!isset($_GET['pieces'])) {
-            return whole($lease);
+            return new Illuminate\Http\Response(whole($lease), status());
         }
         return new Symfony\Component\HttpFoundation\StreamedResponse(function () use ($lease) {
             foreach (pieces($lease) as $piece) {
                 send($piece);
             }
-        });
+        }, status());
     })->middleware(Laravel::class);
     $app->instance('request', Illuminate\Http\Request::capture());
     $app['router']->dispatch($app['request'])->send();

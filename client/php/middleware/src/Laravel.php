@@ -43,32 +43,35 @@ final class Laravel
             $lease->abandon(failed: true);
             throw $error;
         }
+        // Laravel has turned a route's exception into a response by now, perhaps a redirect.
+        $failed = $response->getStatusCode() >= 400 || isset($response->exception);
         if ($response instanceof StreamedResponse) {
-            self::holdWhileStreaming($lease, $response);
+            self::holdWhileStreaming($lease, $response, $failed);
         } else {
-            // Laravel has turned a route's exception into a response by now.
-            $lease->abandon(failed: isset($response->exception));
+            $lease->abandon($failed);
         }
         $response->headers->add($lease->decision->headers());
         return $response;
     }
 
-    private static function holdWhileStreaming(Lease $lease, StreamedResponse $response): void
+    private static function holdWhileStreaming(Lease $lease, StreamedResponse $response, bool $failed): void
     {
         // Symfony has a getter only from 6.3.
         $stream = (fn () => $this->callback ?? null)->call($response);
         if ($stream === null) {
             return;
         }
-        $response->setCallback(static function (mixed ...$arguments) use ($lease, $stream): void {
-            $lease->renewOnOutput();
+        $response->setCallback(static function (mixed ...$arguments) use ($lease, $stream, $failed): void {
+            if (!$failed) {
+                $lease->renewOnOutput();
+            }
             try {
                 $stream(...$arguments);
             } catch (Throwable $error) {
                 $lease->abandon(failed: true);
                 throw $error;
             }
-            $lease->abandon();
+            $lease->abandon($failed);
         });
     }
 }

@@ -19,15 +19,21 @@ use Throwable;
  */
 final class LeasedBody implements StreamInterface
 {
-    public function __construct(private readonly StreamInterface $body, private readonly Lease $lease)
-    {
+    /** @param bool $failed it is an error's body, which is no sign that the call cost anything */
+    public function __construct(
+        private readonly StreamInterface $body,
+        private readonly Lease $lease,
+        private readonly bool $failed,
+    ) {
         // For a body that prints itself, or that is detached and passed through.
-        $lease->renewOnOutput();
+        if (!$failed) {
+            $lease->renewOnOutput();
+        }
     }
 
     public function __destruct()
     {
-        $this->lease->abandon();
+        $this->lease->abandon($this->failed);
     }
 
     public function read($length): string
@@ -35,7 +41,7 @@ final class LeasedBody implements StreamInterface
         $bytes = $this->produce(fn () => $this->body->read($length));
         if ($bytes === '') {
             $this->eof();
-        } elseif ($this->lease->open) {
+        } elseif ($this->lease->open && !$this->failed) {
             try {
                 $this->lease->update();
             } catch (LeaseClosed) {
@@ -49,7 +55,7 @@ final class LeasedBody implements StreamInterface
     {
         $ended = $this->produce($this->body->eof(...));
         if ($ended) {
-            $this->lease->abandon();
+            $this->lease->abandon($this->failed);
         }
         return $ended;
     }
@@ -82,7 +88,7 @@ final class LeasedBody implements StreamInterface
     private function finish(Closure $step): mixed
     {
         $result = $this->produce($step);
-        $this->lease->abandon();
+        $this->lease->abandon($this->failed);
         return $result;
     }
 

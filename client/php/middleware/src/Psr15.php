@@ -49,7 +49,8 @@ final class Psr15 implements MiddlewareInterface
         }
         // PSR-7 cannot tell a finished body from one that is made as it is read.
         if ($lease->open) {
-            $response = $response->withBody(new LeasedBody($response->getBody(), $lease));
+            $failed = $response->getStatusCode() >= 400;
+            $response = $response->withBody(new LeasedBody($response->getBody(), $lease, $failed));
         }
         return self::withHeaders($response, $lease->decision->headers());
     }
