@@ -56,7 +56,7 @@ int slotgate_check(slotgate *gate, const slotgate_request *request, slotgate_dec
 /* How long to sleep before the next try, or 0 if no try before the deadline can pass. */
 static uint64_t pause_before_retry(const struct call *call, uint64_t deadline)
 {
-    struct shortfall shortfall = call->verdict.shortfall;
+    struct shortfall shortfall = call->verdict.longest;
     uint64_t left_ns = amount_left(deadline, call->worker->now);
     if (shortfall.firm)
         return shortfall.wait_ns <= left_ns ? shortfall.wait_ns : 0;

@@ -16,8 +16,8 @@ enum {
     WORKERS_MAX = 4096,
     HAZARDS_MAX = 16,
     STATISTICS_SHARDS = 16,
-    SAMPLES_MAX = 8192,
-    SAMPLE_USER_MAX = 56,
+    SAMPLES_MAX = 4096,
+    SAMPLE_NAME_MAX = 80,
     LEASE_HOLDS = 8,
     LEASE_INDEX_BITS = 24,
     LEASE_TICK_NS = 16,
@@ -186,11 +186,19 @@ static inline uint32_t worker_identity(uint32_t index, uint32_t incarnation)
     return (incarnation * WORKERS_MAX + index) & 0xffffff;
 }
 
+/* One decision that stands for `weight` of them. Names are cut to fit. */
 struct sample {
     _Atomic uint64_t number; /* its place in the stream plus one, or 0 while it is written */
     uint32_t weight;
-    uint8_t reason, tier, tiers, user_size;
-    char token[KEY_DIGEST_SIZE], ip[24], user[SAMPLE_USER_MAX];
+    uint16_t tiers; /* a bit for each of these three that the request has */
+    uint8_t user_size, model_size;
+    char token[KEY_DIGEST_SIZE], ip[32], user[SAMPLE_NAME_MAX], model[SAMPLE_NAME_MAX];
+    uint8_t reason, shadowed, downgraded, tier;
+    /* The key and the limit that refused, or would have. */
+    uint32_t shape;
+    uint64_t length_ns, demand, capacity;
+    char limit_name[32], key[SAMPLE_NAME_MAX - 1];
+    uint8_t key_size;
 };
 
 struct refusal_counts {
@@ -214,4 +222,4 @@ _Static_assert(sizeof(struct key_slot) == 48, "layout");
 _Static_assert(sizeof(struct cell) == 64 && sizeof(struct name_cell) == 64, "layout");
 _Static_assert(sizeof(struct hold) == 32 && sizeof(union lease_state) == 8, "layout");
 _Static_assert(sizeof(struct lease_record) == 384, "layout");
-_Static_assert(sizeof(struct worker_record) == 192 && sizeof(struct sample) == 128, "layout");
+_Static_assert(sizeof(struct worker_record) == 192 && sizeof(struct sample) == 384, "layout");

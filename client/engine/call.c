@@ -18,15 +18,15 @@ int call_decide(struct call *call)
         int result = call_gather(call);
         if (unlikely(result < 0 || (result = call_route(call)) < 0))
             return result;
-        if (call->verdict.shortfall.reason
-                ? worker_outlasts(call->worker, call->verdict.shortfall.wait_ns)
+        if (call->verdict.refusal.reason
+                ? worker_outlasts(call->worker, call->verdict.longest.wait_ns)
                 : call_commit(call))
-            return call->verdict.shortfall.reason;
+            return call->verdict.refusal.reason;
         /* Each try follows another call's success, unless the counters are corrupt. */
         if (tries == WALK_MAX) {
             struct shortfall failing = {WAIT_HINT_NS, REASON_UNAVAILABLE, false, false};
-            call_refuse(call, SLOTGATE_TIER_NONE, failing, NULL);
-            return call->verdict.shortfall.reason;
+            call_refuse(call, NULL, failing);
+            return call->verdict.refusal.reason;
         }
     }
 }

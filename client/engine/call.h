@@ -29,11 +29,25 @@ enum role {
 enum { CLAIMS_MAX = ROLE_MODEL * PROFILE_LIMITS_MAX * 2 };
 _Static_assert((int)CLAIMS_MAX <= LEASE_HOLDS_MAX && 2 * ROLE_COUNT <= HAZARDS_MAX, "room");
 
+/* What stands in a call's way. */
+struct objection {
+    uint8_t reason;
+    const struct party *party;        /* NULL if it is no key's doing */
+    const struct policy_limit *limit; /* NULL if it is no limit's, and then the rest is unset */
+    const struct claim *claim;        /* of a refusal */
+    uint64_t demand, capacity;        /* what it would hold with this call, and what it may */
+};
+
+/* For statistics, in which what is no key's doing is the global tier's. */
+static inline uint8_t objection_tier(const struct objection *objection)
+{
+    return objection->party ? objection->party->tier : TIER_GLOBAL;
+}
+
 struct verdict {
-    struct shortfall shortfall; /* the first reason, and the longest wait */
-    int8_t tier;
-    const struct claim *claim; /* the first that refuses, if a limit does */
-    uint8_t shadowed, shadowed_tier;
+    struct objection refusal; /* the first; with no reason the call is admitted */
+    struct objection shadow;  /* the first that was let pass */
+    struct shortfall longest; /* of a refusal: its longest wait, hopeless if any is */
     bool channel_refuses;
 };
 
@@ -81,6 +95,11 @@ static inline bool call_has(const struct call *call, unsigned role)
     return call->roles >> role & 1;
 }
 
+static inline bool call_is_downgraded(const struct call *call)
+{
+    return call->model.data != call->request->model.data;
+}
+
 static inline uint64_t call_requests(const struct call *call)
 {
     return call->request->requests ? call->request->requests : 1;
@@ -109,8 +128,8 @@ struct party *call_narrow(struct call *call, enum role role);
 int call_judge(struct call *call);
 /* Looks the price up, once. Returns whether the call has a cost, which is then in the call. */
 bool call_find_cost(struct call *call);
-void call_refuse(struct call *call, int tier, struct shortfall shortfall,
-                 const struct claim *claim);
+/* `party` may be NULL, and then not even shadow mode lets the call pass. */
+void call_refuse(struct call *call, const struct party *party, struct shortfall shortfall);
 
 /* route.c: judges, with any downgrade and choice of channel. */
 int call_route(struct call *call);
@@ -132,4 +151,5 @@ static inline void decision_start(slotgate_decision *decision, const slotgate_re
 
 /* tell.c */
 void call_describe(const struct call *call, slotgate_decision *decision);
+/* count.c */
 void call_count(const struct call *call);

@@ -58,6 +58,14 @@ void claim_read(const struct worker *worker, struct claim *claim, bool low_prior
     }
 }
 
+uint64_t claim_taken(const struct claim *claim)
+{
+    if (claim->limit->kind == KIND_RATE)
+        return rate_units_owed(&claim->limit->rate, claim->rate.debt);
+    return claim->limit->kind == KIND_WINDOW ? claim->window.reading.used
+                                             : claim->tally.used + claim->tally.held;
+}
+
 bool claim_fits(struct claim *claim, uint64_t need, uint64_t amount)
 {
     if (claim->limit->kind >= KIND_CONCURRENT)

@@ -56,6 +56,15 @@ static inline bool claim_needs_hold(const struct claim *claim)
     return claim->limit->kind == KIND_CONCURRENT || claim->limit->unit != UNIT_REQUESTS;
 }
 
+/* Usage that resets have written off. It is part of `capacity`, and not of what users are shown. */
+static inline uint64_t claim_forgiven(const struct claim *claim)
+{
+    return claim->limit->kind == KIND_QUOTA ? claim->tally.forgiven : 0;
+}
+
+/* What the counter holds before the call, which may be more than its capacity. */
+uint64_t claim_taken(const struct claim *claim);
+
 /* Fills in the claim from `limit` and `party`, and the next one too if it spills. */
 void claim_read(const struct worker *worker, struct claim *claim, bool low_priority);
 /* Sets the amount to take, shared with the spill, and says whether `need` fits. */

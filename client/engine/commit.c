@@ -14,11 +14,11 @@ static bool is_taken(const struct call *call, const struct claim *claim)
 }
 
 /* Fails if the call is thereby refused, which it is not while the daemon refuses nothing. */
-static bool bear_lack_of_room(struct call *call, int tier)
+static bool bear_lack_of_room(struct call *call, const struct party *party)
 {
     struct shortfall full = {WAIT_HINT_NS, REASON_FULL, false, false};
-    call_refuse(call, call->mode == CALL_CONSUME ? SLOTGATE_TIER_NONE : tier, full, NULL);
-    return !call->verdict.shortfall.reason;
+    call_refuse(call, call->mode == CALL_CONSUME ? NULL : party, full);
+    return !call->verdict.refusal.reason;
 }
 
 static bool is_booked_by_name(const struct call *call, enum role role)
@@ -58,7 +58,7 @@ static bool prepare(struct call *call, struct claim **order, size_t *count)
             continue;
         if (likely(claim_prepare(call->worker, claim))) {
             order[(*count)++] = claim;
-        } else if (!bear_lack_of_room(call, claim->party->tier)) {
+        } else if (!bear_lack_of_room(call, claim->party)) {
             return false;
         } else if (claim_spills(claim)) {
             left--, i++;
@@ -70,7 +70,7 @@ static bool prepare(struct call *call, struct claim **order, size_t *count)
     for (uint32_t roles = call->roles & unready & ((1U << ROLE_COUNT) - 1); roles;
          roles &= roles - 1) {
         enum role role = (enum role)__builtin_ctz(roles);
-        if (!prepare_party(call, role) && !bear_lack_of_room(call, call->parties[role].tier))
+        if (!prepare_party(call, role) && !bear_lack_of_room(call, &call->parties[role]))
             return false;
     }
     return true;
@@ -125,7 +125,7 @@ static bool write_lease(struct call *call, struct claim **order, size_t count)
     for (size_t i = 0; i < count; i++)
         hold_count += claim_needs_hold(order[i]);
     if (!lease_claim(call->worker, hold_count, &call->lease))
-        return bear_lack_of_room(call, SLOTGATE_TIER_NONE);
+        return bear_lack_of_room(call, NULL);
     write_record(call);
     struct hold_cursor cursor = lease_holds(&call->lease);
     for (size_t i = 0; i < count; i++) {

@@ -161,8 +161,10 @@ __attribute__((noinline)) static bool note_refusal(struct refusal *refusal,
 static int refuse(struct worker *worker, const struct refusal *refusal,
                   const slotgate_request *request, slotgate_decision *decision)
 {
-    if (!worker_outlasts(worker, refusal->wait_ns))
+    if (sampler_is_due(worker, &worker->notable_sampler) ||
+        !worker_outlasts(worker, refusal->wait_ns))
         return EXPRESS_DECLINED;
+    worker->notable_sampler.countdown--;
     worker_count_refusal(worker, refusal->tier, REASON_RATE);
     if (decision) {
         start_decision(decision, request, SLOTGATE_RATE);
@@ -221,6 +223,8 @@ ALWAYS_INLINE int decide(struct worker *worker, struct stop *stops, const slotga
     }
     if (unlikely(refusal.limit))
         return refuse(worker, &refusal, request, decision);
+    if (unlikely(sampler_is_due(worker, &worker->plain_sampler)))
+        return EXPRESS_DECLINED;
     /* Filled in first, so that its divisions overlap the swaps. */
     if (decision) {
         start_decision(decision, request, SLOTGATE_OK);
@@ -231,6 +235,7 @@ ALWAYS_INLINE int decide(struct worker *worker, struct stop *stops, const slotga
     if (unlikely(!take_all(worker, stops, requests)))
         return EXPRESS_DECLINED;
     worker_count(&worker->record->admitted);
+    worker->plain_sampler.countdown--;
     return SLOTGATE_OK;
 }
 
@@ -238,7 +243,7 @@ int express_check(struct worker *worker, const slotgate_request *request,
                   slotgate_decision *decision)
 {
     if (unlikely(!request_is_plainly_valid(request) || request->token_plan.data ||
-                 request->user_plan.data || sampler_is_due(worker)))
+                 request->user_plan.data))
         return EXPRESS_DECLINED;
     struct stop stops[STOPS] = {0};
     aim_at_text(worker, stops, STOP_TOKEN, request->token);
@@ -256,7 +261,6 @@ int express_check(struct worker *worker, const slotgate_request *request,
     worker_publish_hazards(worker, hazards);
 
     int result = decide(worker, stops, request, decision);
-    worker->sampler.countdown -= result != EXPRESS_DECLINED;
     worker_leave(worker);
     return result;
 }

@@ -12,33 +12,28 @@ static bool refuses_nothing(const struct call *call)
     return until && worker_unix_seconds(worker) < until;
 }
 
-static void note_shadowed(struct call *call, int tier, uint8_t reason)
-{
-    if (!call->verdict.shadowed) {
-        call->verdict.shadowed = reason;
-        call->verdict.shadowed_tier = (uint8_t)tier;
-    }
-}
-
-void call_refuse(struct call *call, int tier, struct shortfall shortfall, const struct claim *claim)
+static void object(struct call *call, struct objection objection, struct shortfall shortfall,
+                   bool is_shadow)
 {
     struct verdict *verdict = &call->verdict;
-    if (tier != SLOTGATE_TIER_NONE && refuses_nothing(call)) {
-        note_shadowed(call, tier, shortfall.reason);
+    objection.reason = shortfall.reason;
+    if (is_shadow || (objection.party && refuses_nothing(call))) {
+        if (!verdict->shadow.reason)
+            verdict->shadow = objection;
         return;
     }
-    verdict->channel_refuses |= tier == TIER_CHANNEL;
-    if (!verdict->shortfall.reason) {
-        verdict->shortfall = shortfall;
-        verdict->tier = (int8_t)tier;
-        verdict->claim = claim;
-        return;
-    }
-    verdict->shortfall.hopeless |= shortfall.hopeless;
-    if (shortfall.wait_ns > verdict->shortfall.wait_ns) {
-        verdict->shortfall.wait_ns = shortfall.wait_ns;
-        verdict->shortfall.firm = shortfall.firm;
-    }
+    verdict->channel_refuses |= objection_tier(&objection) == TIER_CHANNEL;
+    shortfall.hopeless |= verdict->refusal.reason && verdict->longest.hopeless;
+    if (!verdict->refusal.reason || shortfall.wait_ns > verdict->longest.wait_ns)
+        verdict->longest = shortfall;
+    verdict->longest.hopeless = shortfall.hopeless;
+    if (!verdict->refusal.reason)
+        verdict->refusal = objection;
+}
+
+void call_refuse(struct call *call, const struct party *party, struct shortfall shortfall)
+{
+    object(call, (struct objection){.party = party}, shortfall, false);
 }
 
 bool call_find_cost(struct call *call)
@@ -90,15 +85,18 @@ static bool judge_shortfall(struct call *call, struct claim *claim, uint64_t nee
     bool is_shadow = claim->limit->flags & LIMIT_SHADOW;
     if (call->mode == CALL_CONSUME)
         return !is_shadow || claim->room;
-    struct shortfall shortfall = claim_shortfall(call->worker, claim, need);
-    if (is_shadow) {
-        note_shadowed(call, claim->party->tier, shortfall.reason);
+    uint64_t forgiven = claim_forgiven(claim);
+    struct objection objection = {.party = claim->party,
+                                  .limit = claim->limit,
+                                  .claim = claim,
+                                  .demand = amount_left(claim_taken(claim), forgiven) + need,
+                                  .capacity = claim->capacity - forgiven};
+    object(call, objection, claim_shortfall(call->worker, claim, need), is_shadow);
+    if (is_shadow)
         return false;
-    }
-    call_refuse(call, claim->party->tier, shortfall, claim);
     /* While nothing is refused, seats and budgets stay true, and rates run up no debt. */
     claim->forced = true;
-    return call->verdict.shortfall.reason || claim->limit->kind >= KIND_CONCURRENT;
+    return call->verdict.refusal.reason || claim->limit->kind >= KIND_CONCURRENT;
 }
 
 __attribute__((noinline)) static int judge_limit(struct call *call, enum role role,
@@ -145,7 +143,7 @@ static void block(struct call *call, const struct party *party, uint32_t until)
 {
     uint64_t wait_ns =
         until == FOREVER ? WAIT_NEVER : until * NS_PER_SECOND - worker_unix_ns(call->worker);
-    call_refuse(call, party->tier, (struct shortfall){wait_ns, REASON_BLOCKED, false, true}, NULL);
+    call_refuse(call, party, (struct shortfall){wait_ns, REASON_BLOCKED, false, true});
 }
 
 /* Returns whether the party's limits apply. */
@@ -169,8 +167,7 @@ __attribute__((noinline)) static bool screen(struct call *call, const struct par
     if (party->tier == TIER_CHANNEL && (entry || party_memory(worker, party))) {
         uint64_t wait_ns = amount_left(party_cooldown_until(worker, party), worker->now);
         if (wait_ns)
-            call_refuse(call, TIER_CHANNEL,
-                        (struct shortfall){wait_ns, REASON_COOLDOWN, false, true}, NULL);
+            call_refuse(call, party, (struct shortfall){wait_ns, REASON_COOLDOWN, false, true});
     }
     return !is_allowed;
 }
@@ -206,7 +203,8 @@ ALWAYS_INLINE bool judge_pace(struct call *call, const struct party *party,
 
 int call_judge(struct call *call)
 {
-    call->verdict = (struct verdict){.tier = SLOTGATE_TIER_NONE};
+    call->verdict.refusal.reason = call->verdict.shadow.reason = REASON_NONE;
+    call->verdict.channel_refuses = false;
     call->claim_count = call->pace_count = 0;
     uint32_t screened = roles_to_screen(call);
     for (uint32_t roles = call->roles & ((1U << ROLE_MODEL) - 1); roles; roles &= roles - 1) {

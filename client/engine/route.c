@@ -88,9 +88,9 @@ static int judge_in_group(struct call *call)
         call_set_channel(call, draw_channel(call, &candidates));
         if ((result = call_judge(call)) < 0 || !call->verdict.channel_refuses)
             return result;
-        if (!soonest.data || call->verdict.shortfall.wait_ns < soonest_wait_ns) {
+        if (!soonest.data || call->verdict.longest.wait_ns < soonest_wait_ns) {
             soonest = call->channel;
-            soonest_wait_ns = call->verdict.shortfall.wait_ns;
+            soonest_wait_ns = call->verdict.longest.wait_ns;
         }
     }
     if (soonest.data)
@@ -98,9 +98,7 @@ static int judge_in_group(struct call *call)
     result = call_judge(call);
     /* A reroute in a group with no other channel. */
     if (!soonest.data) {
-        call_refuse(call, SLOTGATE_TIER_NONE,
-                    (struct shortfall){WAIT_NEVER, REASON_UNAVAILABLE, false, true}, NULL);
-        call->verdict.tier = TIER_CHANNEL;
+        call_refuse(call, NULL, (struct shortfall){WAIT_NEVER, REASON_UNAVAILABLE, false, true});
     }
     return result;
 }

@@ -17,7 +17,7 @@ enum { SAMPLE_PATIENCE_NS = 20000000 };
 
 struct sampler {
     uint32_t countdown, weight, stride;
-    uint64_t sampled_at;
+    uint64_t sampled_at, spent_ns;
 };
 
 /* What the express check needs of a tier's default. */
@@ -40,7 +40,8 @@ struct worker {
     bool has_lanes;
     struct clock clock;
     struct lane lanes[TIER_COUNT];
-    struct sampler sampler;
+    /* Apart, so that a few refusals among many admissions are all seen. */
+    struct sampler plain_sampler, notable_sampler;
     uint64_t random;
     uint32_t identity;
     uint32_t lease_cursor;
@@ -132,10 +133,9 @@ static inline bool worker_outlasts(struct worker *worker, uint64_t wait_ns)
     return outlasts;
 }
 
-static inline bool sampler_is_due(const struct worker *worker)
+static inline bool sampler_is_due(const struct worker *worker, const struct sampler *sampler)
 {
-    return worker->sampler.countdown == 0 ||
-           worker->now - worker->sampler.sampled_at > SAMPLE_PATIENCE_NS;
+    return sampler->countdown == 0 || worker->now - sampler->sampled_at > SAMPLE_PATIENCE_NS;
 }
 
 /* Hazards keep the keeper from reusing a key, its chain or a lease under a call, however long that

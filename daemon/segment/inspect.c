@@ -36,14 +36,10 @@ static void describe_limit(const struct worker *worker, struct party *party,
     claim_read(worker, claim, false);
     *state = (struct limit_state){.limit = limit};
     state->own = (struct purse_state){.limit = claim->capacity, .remaining = claim->room};
-    if (limit->kind == KIND_RATE)
-        state->own.used = rate_units_owed(&limit->rate, claim->rate.debt);
-    else if (limit->kind == KIND_WINDOW)
-        state->own.used = claim->window.reading.used;
-    else if (limit->kind == KIND_CONCURRENT)
-        state->own.used = claim->tally.held;
-    else
+    if (limit->kind == KIND_QUOTA)
         describe_quota(worker, claim, state);
+    else
+        state->own.used = claim_taken(claim);
     if (limit->kind == KIND_QUOTA || state->own.used)
         state->resets_at = claim_resets_at(worker, claim);
 }

@@ -63,12 +63,25 @@ struct segment_statistics {
 
 void inspect_statistics(struct segment *segment, struct segment_statistics *statistics);
 
-/* One decision that stands for `weight` of them. Quiet workers sample every decision. */
+/* One decision that stands for `weight` of them. A thread samples every decision, in bursts of up
+ * to 256, until they come faster than about 10,000 a second. It samples plain admissions apart from
+ * the rest, so that a few refusals among many admissions are all seen. */
 struct decision_sample {
     uint32_t weight;
-    uint8_t reason, tier;
+    uint8_t reason;   /* of a refusal */
+    uint8_t shadowed; /* of a refusal that was let pass */
+    bool downgraded;
     bool has[TIER_COUNT];
-    struct key_name names[TIER_COUNT]; /* ip, token and user; a user's is cut at 56 bytes */
+    struct key_name names[TIER_COUNT]; /* ip, token and user; names are cut at about 80 bytes */
+    struct key_name model;             /* as asked for, or empty */
+
+    /* With a reason, or shadowed: the key that objected, and with `shape` not 0 its limit. */
+    uint8_t tier;
+    struct key_name key;
+    uint32_t shape;            /* gives the kind, the unit and a quota's period */
+    uint64_t length_ns;        /* of a rate or a window */
+    uint64_t demand, capacity; /* the usage with this request, and the amount or burst */
+    char limit_name[LIMIT_NAME_SIZE];
 };
 
 /* Visits the samples taken since the last call. Call it every 50 ms or so, from one thread. */

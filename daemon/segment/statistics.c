@@ -48,12 +48,16 @@ void inspect_statistics(struct segment *segment, struct segment_statistics *stat
     }
 }
 
-static void copy_name(struct decision_sample *to, uint8_t tiers, enum tier tier, const char *bytes,
-                      size_t size)
+static void copy_name(struct key_name *to, const char *bytes, size_t size, size_t most)
 {
-    to->has[tier] = tiers >> tier & 1;
-    to->names[tier].size = (uint16_t)size;
-    memcpy(to->names[tier].bytes, bytes, size);
+    to->size = (uint16_t)MIN(size, most);
+    memcpy(to->bytes, bytes, to->size);
+}
+
+static bool is_limit_shape(uint32_t shape)
+{
+    return shape_kind(shape) && shape_kind(shape) < KIND_COUNT && shape_unit(shape) < UNIT_COUNT &&
+           shape_period(shape) < PERIOD_COUNT;
 }
 
 static bool read_sample(struct sample *shared, uint64_t number, struct decision_sample *to)
@@ -67,10 +71,22 @@ static bool read_sample(struct sample *shared, uint64_t number, struct decision_
         return false;
     to->weight = MIN(sample.weight, SAMPLE_WEIGHT_MAX);
     to->reason = sample.reason;
+    to->shadowed = sample.shadowed < REASON_COUNT ? sample.shadowed : REASON_NONE;
+    to->downgraded = sample.downgraded;
+    to->has[TIER_IP] = sample.tiers >> TIER_IP & 1;
+    to->has[TIER_TOKEN] = sample.tiers >> TIER_TOKEN & 1;
+    to->has[TIER_USER] = sample.tiers >> TIER_USER & 1;
+    copy_name(&to->names[TIER_IP], sample.ip, KEY_NETWORK_SIZE, sizeof sample.ip);
+    copy_name(&to->names[TIER_TOKEN], sample.token, KEY_DIGEST_SIZE, sizeof sample.token);
+    copy_name(&to->names[TIER_USER], sample.user, sample.user_size, sizeof sample.user);
+    copy_name(&to->model, sample.model, sample.model_size, sizeof sample.model);
     to->tier = sample.tier;
-    copy_name(to, sample.tiers, TIER_IP, sample.ip, KEY_NETWORK_SIZE);
-    copy_name(to, sample.tiers, TIER_TOKEN, sample.token, sizeof sample.token);
-    copy_name(to, sample.tiers, TIER_USER, sample.user, MIN(sample.user_size, SAMPLE_USER_MAX));
+    copy_name(&to->key, sample.key, sample.key_size, sizeof sample.key);
+    to->shape = is_limit_shape(sample.shape) ? sample.shape : 0;
+    to->length_ns = MIN(sample.length_ns, WINDOW_LENGTH_MAX_NS);
+    to->demand = MIN(sample.demand, INT64_MAX);
+    to->capacity = MIN(sample.capacity, INT64_MAX);
+    memcpy(to->limit_name, sample.limit_name, sizeof to->limit_name - 1);
     return true;
 }
 
