@@ -28,6 +28,12 @@ def daemon(new_daemon):
     return new_daemon()
 
 
+@pytest.fixture
+def small_room(daemon):
+    """Filling a segment of the default size takes longer than most tests do."""
+    daemon.settings["capacity"] = "{ ip = 2000; token = 2000; user = 2000; leases = 4000; }"
+
+
 @pytest.fixture(params=LANGUAGES)
 def language(request):
     """Runs the test once for each language that has a worker."""

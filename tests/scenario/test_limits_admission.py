@@ -21,6 +21,8 @@ from policies import (
     tokens,
 )
 
+pytestmark = pytest.mark.usefixtures("small_room")
+
 
 @every_tier
 @every_kind
@@ -33,7 +35,7 @@ def test_processes_that_race_for_a_new_key_share_exactly_its_limit(daemon, tier,
 
 @every_meter
 def test_a_race_over_many_new_keys_makes_one_slot_for_each(daemon, kind):
-    workers = daemon.start(limited("ip", limit(kind, 2))).workers(4)
+    workers = daemon.start(limited("ip", limit(kind, 2)) + "capacity = { ip = 30000; };").workers(4)
     assert race(workers, "check", 20_000, ip="{ip}") == {"ok": 40_000, REASONS[kind]: 40_000}
     eventually(lambda: daemon.metrics()['slotgate_keys{tier="ip"}'] == 20_000)
 

@@ -19,6 +19,8 @@ from policies import (
     tokens,
 )
 
+pytestmark = pytest.mark.usefixtures("small_room")
+
 
 @every_kind
 @pytest.mark.parametrize("scale", [1, 150], ids=["small", "past 1,000"])
@@ -144,3 +146,29 @@ def test_reloads_during_a_race_lose_no_count(daemon, kind):
     passed = sum(worker.receive().results["ok"] for worker in workers)
     passed += sum(admitted(workers[0], 200, user="u{n}") for _ in range(500) if passed < 100_000)
     assert passed == 100_000 and not spend(workers[0], 1, user="u0")
+
+
+def test_limits_of_one_kind_in_one_list_each_keep_the_usage(daemon):
+    fast, slow = 'rate = "1000/day"; burst = 20;', 'rate = "10/day";'
+    worker = daemon.start(limited("user", slow, fast, 'quota = "9";')).worker()
+    assert worker.check(user="ann", repeat=4)
+    daemon.reload(limited("user", fast, slow, 'quota = "100";', 'quota = "9";'))
+    assert [each["remaining"] for each in standing(daemon, "user")] == [16, 6, 96, 5]
+
+
+def test_a_shadow_limit_put_in_force_keeps_its_usage(daemon):
+    worker = daemon.start(limited("user", 'quota = "10"; shadow = true;')).worker()
+    assert worker.check(user="ann", repeat=8)
+    daemon.reload(limited("user", 'quota = "10";'))
+    assert admitted(worker, 9, user="ann") == 2
+
+
+def test_a_new_zone_or_anchor_does_not_hand_out_a_fresh_period(daemon):
+    config = limited("user", 'quota = "5/month";')
+    worker = daemon.start(config, clock="2027-03-10T12:00:00Z").worker()
+    assert admitted(worker, 9, user="ann") == 5
+    for zone in ("Asia/Tokyo", "America/New_York"):
+        daemon.reload(f'timezone = "{zone}";' + config)
+        assert not worker.check(user="ann")
+    daemon.command("set", "user", "ann", "--anchor", "2027-01-05")
+    assert not worker.check(user="ann")

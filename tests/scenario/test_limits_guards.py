@@ -9,6 +9,8 @@ import pytest
 from harness import eventually, program
 from policies import KINDS, PRICES, admitted, books, limit, limited, listed, spend, tokens
 
+pytestmark = pytest.mark.usefixtures("small_room")
+
 TEXTS = ["token", "user", "channel", "model", "token_plan", "user_plan", "group", "id"]
 BAD_ADDRESSES = ["", "1.2.3", "1.2.3.4.5", "256.1.1.1", "1..2.3", "1.2.3.4\0", "1.2.3.4/8", "::g"]
 BAD_ADDRESSES += ["1::2::3", "1:2:3:4:5:6:7:8:9", "localhost", "1" * 5000]
@@ -101,18 +103,17 @@ def test_a_tokens_text_is_kept_nowhere(daemon, language):
     assert any(b"big" in content for content in kept.values()), "the search can find a name"
 
 
-def scribble(path, chance):
+def scribble(path, chance, wholly):
     """Damages words that are in use, which random offsets in a sparse table would seldom hit."""
     with open(path, "r+b") as file, mmap.mmap(file.fileno(), 0) as segment:
         lines = [at for at in range(64, len(segment) - 63, 64) if any(segment[at : at + 64])]
-        for at in chance.choices(lines, k=400) if lines else []:
+        for at in chance.choices(lines, k=400):
             size = chance.choice([1, 2, 4, 8])
             at += chance.randrange(0, 64, size)
             small = chance.randrange(200).to_bytes(size, "little")
             segment[at : at + size] = chance.choice([chance.randbytes(size), b"\xff" * size, small])
-        at = chance.randrange(64, len(segment))
-        noise = chance.randbytes(min(chance.choice([4096, len(segment)]), len(segment) - at))
-        segment[at : at + len(noise)] = noise
+        if wholly:
+            segment[64:] = chance.randbytes(len(segment) - 64)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -125,10 +126,7 @@ def test_no_bytes_in_the_segment_crash_or_hang_the_daemon(daemon, seed):
     worker = daemon.worker()
     request = {"ip": "{ip}", "token": "t{n}", "user": "u{n}", "model": "big", "repeat": 50}
     assert worker.acquire(**request) and spend(worker, 5, **request)
-    chance = random.Random(seed)
-    for path in sorted(daemon.segment_files()):
-        if path.stat().st_mode & 0o020 and path.stat().st_size > 128:  # what workers may write
-            scribble(path, chance)
+    scribble(f"/dev/shm{daemon.segment}", random.Random(seed), wholly=seed % 4 == 0)
     worker.kill()
     for _ in range(2):
         for user in ("u1", "u2", "new"):

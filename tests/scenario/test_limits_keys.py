@@ -18,6 +18,8 @@ from policies import (
     used_and_held,
 )
 
+pytestmark = pytest.mark.usefixtures("small_room")
+
 ONE = listed(limit("quota", 1))
 PLANS = "plans = ( {} );\n".format(
     ", ".join(f'{{ name = "p{n}"; {listed(limit("quota", n))} }}' for n in (10, 20, 30, 40))
@@ -188,3 +190,18 @@ def test_shadow_mode_stops_refusing_until_it_is_ended(daemon, kind):
     daemon.command("mode", "enforce")
     assert worker.acquire(user="ann").reason == REASONS[kind]
     assert [row["input_tokens"] for row in daemon.json("report")["rows"]] == [7]
+
+
+def test_shadow_mode_also_lifts_blocks_and_cooldowns(daemon):
+    worker = daemon.start(
+        'ip = { deny = [ "192.0.2.9" ]; }; token = { unknown = "deny"; };'
+    ).worker()
+    assert worker.cooldown(channel="main", duration_ms=600_000)
+    daemon.command("mode", "shadow", "--for", "15m")
+    answers = [
+        worker.check(ip="192.0.2.9"),
+        worker.check(token="new"),
+        worker.check(channel="main"),
+    ]
+    assert all(answers)
+    assert [answer.shadowed for answer in answers] == ["blocked", "blocked", "cooldown"]

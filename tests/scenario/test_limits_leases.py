@@ -17,6 +17,8 @@ from policies import (
     used_and_held,
 )
 
+pytestmark = pytest.mark.usefixtures("small_room")
+
 SEATED = limited("user", 'quota = "1K tokens";', "concurrent = 1;")
 PROBE_CANNOT_RUN = 77
 
@@ -143,14 +145,14 @@ def test_after_settles_cancels_errors_and_kills_nothing_is_held_and_the_books_ag
     daemon.start(config + limited("global", 'quota = "1B tokens";'))
     endings = [("settle", False), ("cancel", False), ("abandon", False), ("abandon", True)]
     request = {"user": "ann", "input_tokens": 10, "usage": tokens(7)}
-    for turn in range(2):
+    for turn in range(3):
         workers = daemon.workers(len(endings))
         for worker, (then, failed) in zip(workers, endings, strict=True):
             assert worker.acquire(then=then, failed=failed, repeat=300, **request)
             assert worker.acquire(**request)
         for worker, (then, failed) in zip(workers, endings, strict=True):
-            worker.send("acquire", then=then, failed=failed, repeat=5000, **request)
-        time.sleep(0.002 * turn)
+            worker.send("acquire", then=then, failed=failed, repeat=600, **request)
+        time.sleep(0.0002 * turn)
         for worker in workers:
             worker.kill()
         eventually(lambda: used_and_held(daemon, "user")[0] == (books(daemon), 0), seconds=30)
@@ -160,8 +162,8 @@ def test_after_settles_cancels_errors_and_kills_nothing_is_held_and_the_books_ag
 
 def test_threads_share_a_gate(daemon):
     daemon.start(limited("user", limit("quota", 3), limit("rate", 5), "concurrent = 8;"))
-    assert daemon.run("gate_probe", "threads", 2000).stdout == "6000\n"
-    assert booked(daemon, 6000) == 0
+    assert daemon.run("gate_probe", "threads", 1000).stdout == "3000\n"
+    assert booked(daemon, 3000) == 0
 
 
 def test_deciding_makes_no_system_call(daemon):

@@ -1,5 +1,6 @@
 """Workers carry on while the daemon is down, and nothing that they count is lost."""
 
+import random
 import signal
 
 import pytest
@@ -15,6 +16,8 @@ from policies import (
     tokens,
     used_and_held,
 )
+
+pytestmark = pytest.mark.usefixtures("small_room")
 
 
 @pytest.mark.parametrize("end", ["stop", "kill"])
@@ -82,3 +85,47 @@ def test_no_count_is_lost_when_the_daemon_is_killed_under_load(daemon):
         passed += sum(answer.results["ok"] for answer in answers)
     assert sum(used_and_held(daemon, "ip", f"100.0.0.{n}")[1][0] for n in range(3)) == passed
     assert daemon.metrics()['slotgate_decisions_total{outcome="admitted"}'] == passed
+
+
+def test_a_worker_follows_the_daemon_to_a_new_segment(daemon):
+    old = daemon.start(limited("user", 'quota = "5";')).worker()
+    daemon.stop()
+    daemon.remove_segment()
+    daemon.start(limited("user", 'quota = "50";'))
+    eventually(lambda: old.check(user="ann").limit == 50)
+    assert spend(old, 7, user="bob")
+    eventually(lambda: books(daemon) == 7)
+
+
+def test_the_counts_equal_the_books_after_random_kills_stops_and_reloads(daemon):
+    chance = random.Random(1)
+    counted = [limit("quota", "1B tokens"), "concurrent = 40;"]
+
+    def new_config():
+        limits = [*counted, f'window = "{chance.choice([500, 5000])}/20ms";']
+        chance.shuffle(limits)
+        return limited("user", *limits) + limited("channel", *counted)
+
+    def new_worker():
+        worker = daemon.worker()
+        ending = chance.choice(["settle", "settle", "cancel", "abandon"])
+        request = {"user": "u{n}", "channel": "main", "input_tokens": 10, "usage": tokens(13)}
+        worker.send("acquire", repeat=2, for_ms=60_000, then=ending, ttl_ms=5, **request)
+        return worker
+
+    daemon.start(new_config())
+    workers = [new_worker(), new_worker()]
+    for _ in range(4):
+        workers[0].pause()
+        daemon.reload(new_config())
+        workers[0].resume()
+        daemon.kill()
+        workers.pop(0).kill()
+        daemon.start()
+        workers.append(new_worker())
+    for worker in workers:
+        worker.kill()
+    eventually(lambda: used_and_held(daemon, "channel", "main") == [(books(daemon), 0), (0, 0)], 30)
+    for row in daemon.json("report", "--by", "user")["rows"]:
+        assert (row["input_tokens"], 0) in used_and_held(daemon, "user", row["key"])
+    assert books(daemon) > 0

@@ -9,6 +9,8 @@ import pytest
 from harness import eventually
 from policies import limit, limited, spend, standing, tokens
 
+pytestmark = pytest.mark.usefixtures("small_room")
+
 RETRY_SLACK_SECONDS = 0.002  # a window is exact to the millisecond
 
 
@@ -53,7 +55,8 @@ def test_a_retry_fails_before_its_time_and_passes_at_it(daemon, limits, weight):
     [("6,000/s", 6000, {}), ("50M tokens/s", 5000, tokens(10_000))],
 )
 def test_a_fast_rate_refills_as_written(daemon, setting, per_second, weight):
-    worker = daemon.start(limited("user", f'rate = "{setting}";')).worker()
+    config = limited("user", f'rate = "{setting}";') + "capacity = { leases = 30000; };"
+    worker = daemon.start(config).worker()
     request = {"user": "ann", "then": "settle", "usage": tokens(10_000), **weight}
     began = time.monotonic()
     passed = worker.acquire(repeat=per_second, **request).results["ok"]

@@ -7,6 +7,8 @@ import pytest
 from harness import eventually, race
 from policies import REASONS, every_kind, limit, limited, listed, standing, tokens, used_and_held
 
+pytestmark = pytest.mark.usefixtures("small_room")
+
 
 def group(default="", **channels):
     keys = [f'{{ key = "{key}"; group = "g"; {more} }}' for key, more in channels.items()]
@@ -87,3 +89,9 @@ def test_a_refused_reroute_leaves_the_lease_as_it_was(daemon):
     survivor = daemon.worker()
     eventually(lambda: survivor.check(channel="b"))
     assert race([survivor], "acquire", 5, group="g")["ok"] == 2
+
+
+def test_a_group_passes_over_a_blocked_channel(daemon):
+    worker = daemon.start(group(a="", b="")).worker()
+    daemon.command("block", "channel", "a")
+    assert picks(worker, 20) == {"b": 20}

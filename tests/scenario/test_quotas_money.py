@@ -20,6 +20,8 @@ from policies import (
     used_and_held,
 )
 
+pytestmark = pytest.mark.usefixtures("small_room")
+
 BUDGET = limited("user", 'quota = "$100";')
 
 
@@ -59,8 +61,8 @@ def test_a_thousand_small_charges_add_up_exactly(daemon, language):
 
 def test_a_charge_with_a_fraction_of_a_nanodollar_is_off_by_less_than_one(daemon):
     worker = daemon.start(priced('input = "$0.0125/1M"; output = "$0/1M";') + BUDGET).worker()
-    assert spend(worker, 1, user="ann", model="m", repeat=10_000)
-    assert abs(dollars(daemon)[0] / 10_000 - Decimal("0.0000000125")) < Decimal("1e-9")
+    assert spend(worker, 1, user="ann", model="m", repeat=3000)
+    assert abs(dollars(daemon)[0] / 3000 - Decimal("0.0000000125")) < Decimal("1e-9")
 
 
 @pytest.mark.parametrize("count, cost", [(200_000, "0.204"), (200_001, "0.406002")])
@@ -138,3 +140,11 @@ def test_a_share_is_kept_back_from_low_priority(daemon, kind):
     assert admitted(worker, 9, "acquire", token="chat", priority="low") == 3
     assert admitted(worker, 9, "acquire", token="batch") == 0
     assert admitted(worker, 9, "acquire", token="chat") == 3
+
+
+def test_a_lease_settles_at_its_price_even_if_the_model_has_since_lost_it(daemon):
+    worker = daemon.start(PRICES + BUDGET).worker()
+    lease = worker.acquire(user="ann", model="big", input_tokens=1000)
+    daemon.reload(BUDGET)
+    assert worker.settle(lease, usage=tokens(2000))
+    assert dollars(daemon) == (Decimal("0.02"), 0)

@@ -6,6 +6,8 @@ import pytest
 from harness import eventually, race
 from policies import admitted, books, caller, every_tier, limited, spend, tokens, used_and_held
 
+pytestmark = pytest.mark.usefixtures("small_room")
+
 TOKYO, NEW_YORK = 'timezone = "Asia/Tokyo";', 'timezone = "America/New_York";'
 FROM_THE_31ST = ["2027-02-28T08:00Z", "2027-03-31T08:00Z", "2027-04-30T08:00Z"]
 

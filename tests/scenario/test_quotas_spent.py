@@ -6,6 +6,8 @@ import pytest
 from harness import eventually, race
 from policies import DOLLAR, PRICES, books, limited, spend, standing, tokens, used_and_held
 
+pytestmark = pytest.mark.usefixtures("small_room")
+
 NOON = "2027-03-10T12:00:00Z"
 
 

@@ -32,6 +32,7 @@ class Daemon:
         self.segment = f"/{self.folder.name}"
         self.port = free_port()
         self.process = self.clock = None
+        self.settings = {}  # for every config that does not set them itself
         self.workers_started = []
         self._children, self._reports = [], []
         self.environment = {
@@ -52,6 +53,7 @@ class Daemon:
             "segment": f'"{self.segment}"',
             "state_dir": f'"{self.state_dir}"',
             "http": f'{{ listen = "127.0.0.1:{self.port}"; }}',
+            **self.settings,
         }
         lines = [
             f"{name} = {value};\n"
