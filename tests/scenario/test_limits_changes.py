@@ -152,8 +152,8 @@ def test_limits_of_one_kind_in_one_list_each_keep_the_usage(daemon):
     fast, slow = 'rate = "1000/day"; burst = 20;', 'rate = "10/day";'
     worker = daemon.start(limited("user", slow, fast, 'quota = "9";')).worker()
     assert worker.check(user="ann", repeat=4)
-    daemon.reload(limited("user", fast, slow, 'quota = "100";', 'quota = "9";'))
-    assert [each["remaining"] for each in standing(daemon, "user")] == [16, 6, 96, 5]
+    daemon.reload(limited("user", fast, 'quota = "9";', slow))
+    assert [each["remaining"] for each in standing(daemon, "user")] == [16, 5, 6]
 
 
 def test_a_shadow_limit_put_in_force_keeps_its_usage(daemon):
@@ -172,3 +172,19 @@ def test_a_new_zone_or_anchor_does_not_hand_out_a_fresh_period(daemon):
         assert not worker.check(user="ann")
     daemon.command("set", "user", "ann", "--anchor", "2027-01-05")
     assert not worker.check(user="ann")
+
+
+def test_default_room_holds_as_many_channels_as_it_says(daemon):
+    limits = [limit("rate", 9), limit("window", 9), 'quota = "1M tokens";', "concurrent = 8;"]
+    daemon.settings.clear()
+    daemon.start("".join(limited(tier, *limits) for tier in ("ip", "token", "user", "channel")))
+    assert spend(daemon.worker(), 1, channel="c{n}", repeat=1000)
+
+
+@every_kind
+@pytest.mark.parametrize("amount", [9, 11])
+def test_a_limit_keeps_its_usage_when_a_shadow_twin_is_tried_beside_it(daemon, kind, amount):
+    worker = daemon.start(limited("user", limit(kind, 10))).worker()
+    assert worker.acquire(user="ann", repeat=8)
+    daemon.reload(limited("user", limit(kind, amount, "shadow = true;"), limit(kind, 10)))
+    assert admitted(worker, 9, "acquire", user="ann") == 2

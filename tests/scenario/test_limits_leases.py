@@ -1,5 +1,6 @@
 """How a lease ends, and that no worker can hold up another."""
 
+import itertools
 import time
 
 import pytest
@@ -9,6 +10,7 @@ from policies import (
     admitted,
     books,
     caller,
+    every_meter,
     every_tier,
     limit,
     limited,
@@ -181,3 +183,13 @@ def test_deciding_makes_no_system_call(daemon):
     if sealed.returncode == PROBE_CANNOT_RUN:
         pytest.skip("this machine has no seccomp, or reads its clock by a system call")
     assert (sealed.returncode, sealed.stdout, sealed.stderr) == (0, "750\n", "")
+
+
+@every_meter
+def test_every_refund_comes_back_in_any_order(daemon, kind):
+    worker = daemon.start(limited("user", limit(kind, "1K tokens"))).worker()
+    for order in itertools.permutations(range(3)):
+        user = str(order)
+        leases = [worker.acquire(user=user, input_tokens=300) for _ in order]
+        assert all(worker.settle(leases[each], usage=tokens(10)) for each in order)
+        assert standing(daemon, "user", user)[0]["remaining"] == 970, order
