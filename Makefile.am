@@ -19,6 +19,7 @@ EXTRA_DIST = autogen.sh LICENSE
 include proto/local.mk
 include client/local.mk
 include client/php/local.mk
+include client/python/local.mk
 include metrics/local.mk
 include daemon/local.mk
 include etc/local.mk

@@ -24,7 +24,7 @@ TIDY = .
 tidy: $(BUILT_SOURCES)
 	git -C $(srcdir) ls-files $(TIDY) | grep '\.c$$' | xargs -P"$$(nproc)" -I{} clang-tidy --quiet \
 		$(abs_srcdir)/{} -- $(DEFS) $(AM_CPPFLAGS) $(HIREDIS_CFLAGS) $(AM_CFLAGS) \
-		$(PHP_INCLUDES) $(PHP_VERSION_FLAG) -fno-caret-diagnostics
+		$(PHP_INCLUDES) $(PHP_VERSION_FLAG) $(PYTHON_CFLAGS) -fno-caret-diagnostics
 
 check_PROGRAMS += tests/scenario/config_probe
 tests_scenario_config_probe_SOURCES = tests/scenario/config_probe.c

@@ -12,10 +12,10 @@ from functools import partialmethod
 
 from .php import php_worker
 from .programs import TIMEOUT_SECONDS, program
+from .python import python_worker
 
 # How to start each language's worker.
-LANGUAGES = {"c": lambda: [program("worker")]}
-LANGUAGES["php"] = php_worker
+LANGUAGES = {"c": lambda: [program("worker")], "php": php_worker, "python": python_worker}
 
 RACE_HEAD_START_NS = 20_000_000
 

@@ -1,0 +1,52 @@
+"""Rate limits and budgets for LLM API traffic, decided in shared memory.
+
+The middleware is in `slotgate.asgi` and `slotgate.wsgi`.
+"""
+
+from ._admin import Admin
+from ._decorator import current_lease
+from ._errors import (
+    Conflict,
+    Denied,
+    Error,
+    HTTPError,
+    InvalidArgument,
+    LeaseClosed,
+    NoDaemon,
+    NoPrice,
+    NoSegment,
+    Refused,
+    SystemFailure,
+    Timeout,
+    Unavailable,
+    UnknownGroup,
+    UnknownPlan,
+)
+from ._gate import Gate
+from ._native import Decision, Lease
+from ._values import Arguments, Quota
+
+__all__ = [
+    "Admin",
+    "Arguments",
+    "Conflict",
+    "Decision",
+    "Denied",
+    "Error",
+    "Gate",
+    "HTTPError",
+    "InvalidArgument",
+    "Lease",
+    "LeaseClosed",
+    "NoDaemon",
+    "NoPrice",
+    "NoSegment",
+    "Quota",
+    "Refused",
+    "SystemFailure",
+    "Timeout",
+    "Unavailable",
+    "UnknownGroup",
+    "UnknownPlan",
+    "current_lease",
+]

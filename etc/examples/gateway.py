@@ -1,0 +1,92 @@
+"""An OpenAI-compatible gateway with a budget for each user, on Starlette and httpx.
+
+python3 mock_provider.py 8001 &
+PROVIDER_URL=http://127.0.0.1:8001 uvicorn gateway:app --no-proxy-headers
+"""
+
+import json
+import os
+
+import httpx
+import slotgate
+from slotgate.asgi import Middleware
+from starlette.applications import Starlette
+from starlette.responses import JSONResponse, StreamingResponse
+from starlette.routing import Route
+
+# Your database goes here. The budget is the user's, so a second key does not mint a second one.
+USERS = {"sk-ann": "ann", "sk-ann-laptop": "ann", "sk-bob": "bob"}
+DEFAULT_MAX_TOKENS = 256
+
+provider = httpx.AsyncClient(base_url=os.environ["PROVIDER_URL"], timeout=120, trust_env=False)
+
+
+def read_call(body):
+    """Returns the call, with a bound on its output, and a guess at its input tokens."""
+    try:
+        call = json.loads(body)
+        most = call.pop("max_completion_tokens", None) or call.get("max_tokens")
+        call["max_tokens"] = int(most or DEFAULT_MAX_TOKENS)
+        if isinstance(call["model"], str) and isinstance(call["messages"], list):
+            return call, len(body) // 4
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError):
+        pass
+    raise slotgate.HTTPError(400, "The body must be JSON, with a model and messages.")
+
+
+async def describe(request):
+    """Slotgate does not authenticate, so that comes first."""
+    if request.token not in USERS:
+        raise slotgate.HTTPError(401, "Unknown API key.", "invalid_api_key")
+    call, input_tokens = read_call(await request.body())
+    return {
+        "user": USERS[request.token],
+        "model": call["model"],
+        "input_tokens": input_tokens,
+        "output_tokens": call["max_tokens"],
+    }
+
+
+async def relay(reply, lease, input_tokens, wants_usage):
+    """A stream that is cut never gets its usage, so each chunk is noted as a token."""
+    output_tokens = 0
+    try:
+        async for line in reply.aiter_lines():
+            if not line.startswith("data:"):
+                continue
+            data = line.removeprefix("data:").strip()
+            chunk = {} if data == "[DONE]" else json.loads(data)
+            if chunk.get("usage"):
+                lease.settle(chunk["usage"])
+                if not wants_usage and not chunk["choices"]:
+                    continue
+            elif chunk.get("choices"):
+                output_tokens += 1
+                lease.update(input_tokens=input_tokens, output_tokens=output_tokens)
+            yield f"data: {data}\n\n"
+    finally:
+        await reply.aclose()
+
+
+async def complete(request):
+    lease = request.scope["slotgate.lease"]
+    call, input_tokens = read_call(await request.body())
+    call["model"] = lease.model  # a downgrade may have changed it
+    wants_usage = call.get("stream_options") == {"include_usage": True}
+    if call.get("stream"):
+        call["stream_options"] = {"include_usage": True}
+
+    upstream = provider.build_request("POST", "/v1/chat/completions", json=call)
+    reply = await provider.send(upstream, stream=True)
+    if call.get("stream") and reply.is_success:
+        events = relay(reply, lease, input_tokens, wants_usage)
+        return StreamingResponse(events, media_type="text/event-stream")
+    await reply.aread()
+    if not reply.is_success:  # the middleware cancels the lease of an error response
+        return JSONResponse({"error": {"message": "The provider failed."}}, 502)
+    lease.settle(reply.json()["usage"])
+    return JSONResponse(reply.json())
+
+
+routes = [Route("/v1/chat/completions", complete, methods=["POST"])]
+app = Middleware(Starlette(routes=routes), describe)
