@@ -32,7 +32,18 @@ function readArrivals(string $path): array
     return [$ips, $tokens, $users, $channels];
 }
 
-// Each contender has its own loop, since a call of a closure costs a fifth of a check.
+// Each contender has its own loop, so that no closure's call is timed with it.
+
+/** What every contender's time includes: fetching the four strings. */
+function loop(mixed $none, array $ips, array $tokens, array $users, array $channels, int $i, int $end): int
+{
+    for ($passed = 0; $i < $end; $i++) {
+        if ($ips[$i] && $tokens[$i] && $users[$i] && $channels[$i]) {
+            $passed++;
+        }
+    }
+    return $passed;
+}
 
 function check(Gate $gate, array $ips, array $tokens, array $users, array $channels, int $i, int $end): int
 {
@@ -183,6 +194,7 @@ function cpuNanoseconds(): int
 [$loop, $subject] = match ($name) {
     'check', 'headers', 'lease' => [$name, new Gate($place)],
     'new-gate' => ['newGate', $place],
+    'loop' => ['loop', null],
     'apcu' => ['apcu', PHP_INT_MAX],
     'symfony', 'psr15', 'laravel' => ['each', $name($place)],
     'psr15-bare', 'laravel-bare' => ['each', strtok($name, '-')(null)],

@@ -29,6 +29,7 @@ def php_check(stage):
         "with new Gate()": php_gate(stage, "new-gate", daemon, load),
         "with headers()": php_gate(stage, "headers", daemon, load),
         "the same check in C": stage.gate("check", daemon, load, CALLS),
+        "the PHP loop alone": php_side(stage, "loop", stage.host.folder, load, CALLS),
         "apcu": php_side(stage, "apcu", stage.host.folder, load, CALLS),
     }
     if stage.options.peers:
