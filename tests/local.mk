@@ -13,6 +13,12 @@ tests_scenario_worker_LDADD = client/libslotgate.la $(JANSSON_LIBS)
 AM_TESTS_ENVIRONMENT = export SLOTGATE_BUILD='$(abs_builddir)';
 EXTRA_DIST += tests/scenario tests/run
 
+# The scenarios that take long or need conda-forge.
+.PHONY: check-slow
+check-slow: all
+	$(AM_V_at)$(MAKE) $(check_PROGRAMS) $(check_DATA)
+	$(AM_TESTS_ENVIRONMENT) $(srcdir)/tests/scenario/run -m slow
+
 tests_unit_unit_SOURCES += tests/unit/address.c
 tests_unit_unit_SOURCES += tests/unit/render.c tests/unit/provider_usage.c tests/unit/forwarded.c
 
