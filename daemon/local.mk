@@ -87,3 +87,5 @@ daemon_slotgated_LDADD = daemon/libdaemon.la
 include daemon/segment/local.mk
 dist_man_MANS += docs/man/slotgated.8
 dist_man_MANS += docs/man/slotgate.conf.5
+daemon_libdaemon_la_SOURCES += daemon/ledger/feed.c daemon/ledger/feed.h
+daemon_libdaemon_la_SOURCES += daemon/alerts/alerts.c daemon/alerts/alerts.h

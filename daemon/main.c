@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "daemon/alerts/alerts.h"
 #include "daemon/control/server.h"
 #include "daemon/control/socket_file.h"
 #include "daemon/http/monitor.h"
@@ -39,6 +40,7 @@ struct parts {
     ev_signal terminate, interrupt, hang_up;
     struct segment *segment;
     struct ledger *ledger;
+    struct alerts *alerts;
     struct monitor *monitor;
     struct http *http;
     struct control *control;
@@ -107,6 +109,7 @@ static bool start_gate(struct parts *parts, struct rules *rules, GError **error)
         !ledger_start(parts->ledger, parts->segment, parts->loop, &settings, error))
         return false;
     log_line(adopted ? "adopted the segment, with its counters" : "made a new segment");
+    parts->alerts = alerts_open(parts->loop, parts->segment, parts->ledger);
     return true;
 }
 
@@ -142,6 +145,7 @@ static void close_parts(struct parts *parts)
     control_close(parts->control);
     http_close(parts->http);
     monitor_close(parts->monitor);
+    alerts_close(parts->alerts);
     ledger_close(parts->ledger);
     if (parts->segment)
         segment_close(parts->segment);

@@ -93,6 +93,8 @@ static void correct_counter(struct books *books, const struct correction *correc
     struct quota_amount counter = {&correction->key, change->shape, change->ends_at,
                                    change->overage_per_mille, 0};
     harvest_correct(books->segment, &counter, sign * change->amount);
+    if (books->feed)
+        feed_note(books->feed, &correction->key);
 }
 
 /* A rise is made before the commit and a fall after it, so that a daemon killed between the two
@@ -184,6 +186,8 @@ static int64_t bounded(uint64_t amount)
 
 static struct charge charge_of(struct books *books, const struct quota_amount *amount)
 {
+    if (books->feed)
+        feed_note(books->feed, amount->key);
     return (struct charge){name_cache_number(books->names, amount->key),
                            amount->key->tier,
                            amount->shape,

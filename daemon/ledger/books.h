@@ -6,6 +6,7 @@
  * and still in the segment; whoever comes after a crash reads that batch and just releases it. */
 #pragma once
 
+#include "daemon/ledger/feed.h"
 #include "daemon/ledger/ids.h"
 #include "daemon/ledger/names.h"
 #include "daemon/ledger/outcome.h"
@@ -24,6 +25,7 @@ struct books {
     struct segment *segment;
     struct name_cache *names;
     struct totals *totals;
+    struct feed *feed; /* told of each key whose quotas change, or NULL */
     int64_t last_item;
     bool sure; /* the last transaction is known to have committed and been released */
 

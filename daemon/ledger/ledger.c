@@ -27,6 +27,7 @@ struct ledger {
     ev_async answers;
     struct writer *writer;
     struct reader *reader;
+    struct feed *feed;
     atomic_size_t jobs, queries; /* not yet answered */
     GMutex lock;
     GQueue finished;
@@ -221,6 +222,7 @@ bool ledger_start(struct ledger *ledger, struct segment *segment, struct ev_loop
     ev_async_init(&ledger->answers, on_answers);
     ledger->answers.data = ledger;
     ev_async_start(loop, &ledger->answers);
+    ledger->feed = feed_new(loop, segment);
 
     sigset_t all, before;
     sigfillset(&all);
@@ -230,9 +232,14 @@ bool ledger_start(struct ledger *ledger, struct segment *segment, struct ev_loop
     if (ledger->reader)
         ledger->writer = writer_start(ledger->database, segment, &ledger->secret,
                                       (struct writer_settings){zone, settings->detail_seconds},
-                                      (struct job_outlet){take_from_writer, ledger});
+                                      (struct job_outlet){take_from_writer, ledger}, ledger->feed);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return ledger->writer;
+}
+
+struct feed *ledger_feed(struct ledger *ledger)
+{
+    return ledger->feed;
 }
 
 void ledger_configure(struct ledger *ledger, const struct ledger_settings *settings)
@@ -260,6 +267,7 @@ void ledger_close(struct ledger *ledger)
         answer_finished(ledger);
     if (ledger->loop)
         ev_async_stop(ledger->loop, &ledger->answers);
+    feed_free(ledger->feed);
     database_close(ledger->database);
     if (ledger->directory >= 0)
         close(ledger->directory);

@@ -179,6 +179,7 @@ static void run_round(struct writer *writer, struct round *round)
         do_job(writer, link->data);
     if (!books_commit(books, &error))
         fail_jobs(&round->jobs, error->message);
+    feed_flush(books->feed);
     writer->unswept_ids += books->counts.ids;
     note_round(writer, round, error);
 }
@@ -277,13 +278,14 @@ static void *run(void *context)
 
 struct writer *writer_start(struct database *database, struct segment *segment,
                             const struct key_secret *secret, struct writer_settings settings,
-                            struct job_outlet outlet)
+                            struct job_outlet outlet, struct feed *feed)
 {
     struct writer *writer = g_new0(struct writer, 1);
     g_mutex_init(&writer->lock);
     g_cond_init(&writer->wake);
     writer->outlet = outlet;
     writer->books = books_new(database, segment);
+    writer->books->feed = feed;
     writer->secret = *secret;
     writer->round_ended_us = writer->caught_up_us = g_get_monotonic_time();
     writer_configure(writer, settings);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/ledger/database.h"
+#include "daemon/ledger/feed.h"
 #include "daemon/ledger/job.h"
 
 struct writer;
@@ -14,7 +15,7 @@ struct writer_settings {
 /* It has the database to itself until it stops. Reader's jobs go to the outlet unanswered. */
 struct writer *writer_start(struct database *database, struct segment *segment,
                             const struct key_secret *secret, struct writer_settings settings,
-                            struct job_outlet outlet);
+                            struct job_outlet outlet, struct feed *feed);
 void writer_configure(struct writer *writer, struct writer_settings settings);
 void writer_submit(struct writer *writer, struct job *job);
 /* All but `jobs_waiting`. */

@@ -1,0 +1,65 @@
+/* Alerts: any module raises one on the loop, and it reaches the log, the socket's subscribers,
+ * webhooks and e-mail. Raising copies what it is given, and never waits. */
+#pragma once
+
+#include "daemon/segment/inspect.h"
+
+struct ev_loop;
+struct ledger;
+struct alerts;
+
+enum alert_kind {
+    ALERT_THRESHOLD,
+    ALERT_FORECAST,
+    ALERT_ANOMALY,
+    ALERT_BAN,
+    ALERT_ATTACK,
+    ALERT_DOWNGRADE,
+    ALERT_TABLE_FULL,
+    ALERT_PERIOD_REPORT,
+    ALERT_LIMITS_CHANGED,
+    ALERT_TEST,
+    ALERT_KIND_COUNT
+};
+
+enum alert_severity { SEVERITY_INFO, SEVERITY_WARNING, SEVERITY_CRITICAL, SEVERITY_COUNT };
+
+enum { ALERT_FIGURES_MAX = 8 };
+
+/* Named in lower case with its unit, as "baseline_per_second". */
+struct alert_figure {
+    const char *name;
+    double value;
+};
+
+struct alert {
+    enum alert_kind kind;
+    enum alert_severity severity;
+    /* Whom it concerns, or NULL. Its tier, name and model are read; the tag is not. */
+    const struct key *key;
+
+    /* What happened, to follow the key's name: "is sending 12 times its usual traffic". With no
+     * key, a whole sentence. No full stop. A key's own contact may be sent it, so it holds nothing
+     * of another key. */
+    const char *summary;
+    const char *advice; /* what the operator can do, in whole sentences; NULL for the kind's own */
+    struct alert_figure figures[ALERT_FIGURES_MAX]; /* up to the first with no name */
+
+    /* For an alert about one of the key's quotas, as inspect_key gave it. The alert then gives
+     * the limit, used, remaining and the next reset. Else NULL. */
+    const struct limit_state *quota;
+    double runs_out_at; /* with `quota`: Unix time, or 0 if it is not expected to */
+
+    /* Not NULL: until the Unix time `once_until`, also across restarts, no other alert is raised
+     * with the same kind, key and `once`, and with `quota` the same quota and period. So "" will
+     * often do. With `quota`, a `once_until` of 0 means the period's end. Repeats cost little. */
+    const char *once;
+    uint32_t once_until;
+};
+
+struct alerts *alerts_open(struct ev_loop *loop, struct segment *segment, struct ledger *ledger);
+/* Takes NULL. Close whatever raises alerts first, and the ledger after. */
+void alerts_close(struct alerts *alerts);
+
+/* It makes no call on the segment, so the caller's struct key_state stays good. */
+void alerts_raise(struct alerts *alerts, const struct alert *alert);
