@@ -131,7 +131,7 @@ static void run_on_thread(void *context)
 static bool find_route(struct ticket *ticket, GError **error)
 {
     size_t number = ticket->call.request->call_case;
-    if (number == 0 || number >= G_N_ELEMENTS(routes))
+    if (number >= G_N_ELEMENTS(routes) || !(routes[number].handle || routes[number].begin))
         return CALL_FAIL(error, INVALID, "the request holds no call that slotgated %s knows",
                          PACKAGE_VERSION);
     const struct route *route = &routes[number];
