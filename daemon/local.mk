@@ -89,3 +89,5 @@ dist_man_MANS += docs/man/slotgated.8
 dist_man_MANS += docs/man/slotgate.conf.5
 daemon_libdaemon_la_SOURCES += daemon/ledger/feed.c daemon/ledger/feed.h
 daemon_libdaemon_la_SOURCES += daemon/alerts/alerts.c daemon/alerts/alerts.h
+daemon_libdaemon_la_SOURCES += daemon/insight/samples.c daemon/insight/samples.h
+daemon_libdaemon_la_SOURCES += daemon/insight/forecasts.h

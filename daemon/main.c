@@ -8,6 +8,7 @@
 #include "daemon/control/server.h"
 #include "daemon/control/socket_file.h"
 #include "daemon/http/monitor.h"
+#include "daemon/insight/samples.h"
 #include "daemon/log.h"
 #include "daemon/simulate/simulate.h"
 
@@ -41,6 +42,7 @@ struct parts {
     struct segment *segment;
     struct ledger *ledger;
     struct alerts *alerts;
+    struct samples *samples;
     struct monitor *monitor;
     struct http *http;
     struct control *control;
@@ -108,6 +110,7 @@ static bool start_gate(struct parts *parts, struct rules *rules, GError **error)
         !segment_start(parts->segment, error) ||
         !ledger_start(parts->ledger, parts->segment, parts->loop, &settings, error))
         return false;
+    parts->samples = samples_open(parts->loop, parts->segment);
     log_line(adopted ? "adopted the segment, with its counters" : "made a new segment");
     parts->alerts = alerts_open(parts->loop, parts->segment, parts->ledger);
     return true;
@@ -115,7 +118,7 @@ static bool start_gate(struct parts *parts, struct rules *rules, GError **error)
 
 static bool start_http(struct parts *parts, const struct config_http *settings, GError **error)
 {
-    parts->monitor = monitor_open(parts->loop, parts->segment, parts->ledger);
+    parts->monitor = monitor_open(parts->loop, parts->segment, parts->ledger, parts->samples);
     if (!settings->enabled)
         return true;
     parts->http = http_open(parts->loop, &settings->address.any, error);
@@ -146,6 +149,7 @@ static void close_parts(struct parts *parts)
     http_close(parts->http);
     monitor_close(parts->monitor);
     alerts_close(parts->alerts);
+    samples_close(parts->samples);
     ledger_close(parts->ledger);
     if (parts->segment)
         segment_close(parts->segment);

@@ -106,7 +106,8 @@ static void emit_member(struct walk *walk, const char *name, ProtobufCType type,
     }
 }
 
-/* The protocol repeats only strings and messages, which are both pointers. */
+/* The protocol repeats only strings, messages and doubles, which all take a pointer's room. */
+_Static_assert(sizeof(double) == sizeof(void *), "lists of doubles");
 static void emit_items(struct walk *walk, const ProtobufCMessage *message,
                        const ProtobufCFieldDescriptor *field)
 {

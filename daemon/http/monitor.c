@@ -3,12 +3,13 @@
 
 #include <math.h>
 
+#include "daemon/insight/samples.h"
 #include "daemon/ledger/ledger.h"
 #include "daemon/segment/inspect.h"
 #include "metrics/exposition.h"
 #include "metrics/hot_keys.h"
 
-enum { HOT_KEYS_SHOWN = 10, SAMPLE_INTERVAL_MS = 50, STATUS_UNAVAILABLE = 503 };
+enum { HOT_KEYS_SHOWN = 10, STATUS_UNAVAILABLE = 503 };
 
 static const enum tier hot_tiers[] = {TIER_IP, TIER_TOKEN, TIER_USER};
 
@@ -16,6 +17,7 @@ struct monitor {
     struct ev_loop *loop;
     struct segment *segment;
     struct ledger *ledger;
+    struct samples *samples;
     ev_timer sampler;
     gint64 aged_at_us;
     struct hot_keys *requested[TIER_COUNT], *rejected[TIER_COUNT];
@@ -47,7 +49,7 @@ static void take_samples(struct monitor *monitor)
         hot_keys_age(monitor->rejected[hot_tiers[i]], seconds);
         monitor->aged_at_us = now_us;
     }
-    inspect_samples(monitor->segment, count_sample, monitor);
+    samples_drain(monitor->samples);
 }
 
 static void on_sampler(G_GNUC_UNUSED struct ev_loop *loop, ev_timer *timer,
@@ -202,7 +204,8 @@ const struct http_route monitor_routes[] = {
 
 /* --- Opening --- */
 
-struct monitor *monitor_open(struct ev_loop *loop, struct segment *segment, struct ledger *ledger)
+struct monitor *monitor_open(struct ev_loop *loop, struct segment *segment, struct ledger *ledger,
+                             struct samples *samples)
 {
     struct monitor *monitor = g_new(struct monitor, 1);
     *monitor = (struct monitor){.loop = loop,
@@ -215,7 +218,9 @@ struct monitor *monitor_open(struct ev_loop *loop, struct segment *segment, stru
         monitor->requested[hot_tiers[i]] = hot_keys_new(seed);
         monitor->rejected[hot_tiers[i]] = hot_keys_new(seed);
     }
-    ev_timer_init(&monitor->sampler, on_sampler, 0, SAMPLE_INTERVAL_MS / 1e3);
+    monitor->samples = samples;
+    samples_subscribe(samples, count_sample, monitor);
+    ev_timer_init(&monitor->sampler, on_sampler, 0, 1);
     monitor->sampler.data = monitor;
     ev_timer_again(loop, &monitor->sampler);
     return monitor;

@@ -108,13 +108,13 @@ static void assert_served(const ProtobufCMessageDescriptor *message)
 {
     for (const ProtobufCFieldDescriptor *field = message->fields;
          field < message->fields + message->n_fields; field++) {
-        bool is_pointer =
-            field->type == PROTOBUF_C_TYPE_MESSAGE || field->type == PROTOBUF_C_TYPE_STRING;
+        bool may_repeat = field->type == PROTOBUF_C_TYPE_MESSAGE ||
+                          field->type == PROTOBUF_C_TYPE_STRING ||
+                          field->type == PROTOBUF_C_TYPE_DOUBLE;
         unsigned others = 1 << PROTOBUF_C_TYPE_BYTES | 1 << PROTOBUF_C_TYPE_BOOL |
-                          1 << PROTOBUF_C_TYPE_DOUBLE | 1 << PROTOBUF_C_TYPE_UINT32 |
-                          1 << PROTOBUF_C_TYPE_UINT64 | 1 << PROTOBUF_C_TYPE_SINT64 |
-                          1 << PROTOBUF_C_TYPE_FIXED64;
-        ck_assert_msg(is_pointer ||
+                          1 << PROTOBUF_C_TYPE_UINT32 | 1 << PROTOBUF_C_TYPE_UINT64 |
+                          1 << PROTOBUF_C_TYPE_SINT64 | 1 << PROTOBUF_C_TYPE_FIXED64;
+        ck_assert_msg(may_repeat ||
                           (others >> field->type & 1 && field->label != PROTOBUF_C_LABEL_REPEATED),
                       "%s.%s", message->name, field->name);
         if (field->type == PROTOBUF_C_TYPE_MESSAGE &&
