@@ -20,7 +20,7 @@ function authenticate(?string $token): ?array
 {
     $accounts = [
         hash('sha256', 'sk-ann') => ['user' => 'ann'],
-        hash('sha256', 'sk-ann-2') => ['user' => 'ann'],
+        hash('sha256', 'sk-ann-laptop') => ['user' => 'ann'],
         hash('sha256', 'sk-bob') => ['user' => 'bob'],
     ];
     return $accounts[hash('sha256', $token ?? '')] ?? null;

@@ -191,7 +191,7 @@ def test_the_example_gateway(daemon):
 
         assert ask(chat("mock-broken")).status == 502
         assert json.loads(ask(chat(max_tokens=7)).text)["usage"]["total_tokens"] == 10
-        streamed = ask(chat(max_tokens=7, stream=True), "sk-ann-2").text
+        streamed = ask(chat(max_tokens=7, stream=True), "sk-ann-laptop").text
         assert streamed.endswith("data: [DONE]\n\n") and "usage" not in streamed
         assert_ended(daemon, "ann", 20, estimated=False)
 
