@@ -5,27 +5,28 @@
 
 #include "proto/vocabulary.h"
 
-enum { TALLY_STAMP_BITS = 40, TALLY_LABEL_BITS = 32 };
-#define TALLY_STAMP_MASK ((UINT64_C(1) << TALLY_STAMP_BITS) - 1)
-
+/* The high half is the value and the stamp's low byte; the low half, the label and the stamp's
+ * rest. */
 static inline uint128 tally_make(uint64_t value, uint32_t label, uint64_t stamp)
 {
-    return ((uint128)value << TALLY_LABEL_BITS | label) << TALLY_STAMP_BITS | stamp;
+    uint64_t high = value << 8 | (uint8_t)stamp,
+             low = (uint64_t)label << 32 | (uint32_t)(stamp >> 8);
+    return (uint128)high << 64 | low;
 }
 
 static inline uint64_t tally_stamp(uint128 tally)
 {
-    return (uint64_t)tally & TALLY_STAMP_MASK;
+    return (uint64_t)(uint32_t)tally << 8 | (uint8_t)(tally >> 64);
 }
 
 static inline uint32_t tally_label(uint128 tally)
 {
-    return (uint32_t)(tally >> TALLY_STAMP_BITS);
+    return (uint32_t)((uint64_t)tally >> 32);
 }
 
 static inline uint64_t tally_value(uint128 tally)
 {
-    return (uint64_t)(tally >> (TALLY_STAMP_BITS + TALLY_LABEL_BITS));
+    return (uint64_t)(tally >> 64) >> 8;
 }
 
 static inline uint64_t tally_value_in(uint128 tally, uint32_t label)
@@ -36,11 +37,17 @@ static inline uint64_t tally_value_in(uint128 tally, uint32_t label)
 /* A change in a later period starts from zero, and one in an earlier period is passed over. */
 static inline uint128 tally_changed(uint128 tally, uint32_t label, int64_t change, uint64_t stamp)
 {
-    if (label < tally_label(tally))
-        return tally_make(tally_value(tally), tally_label(tally), stamp);
-    int64_t value = (int64_t)tally_value_in(tally, label) + change;
-    value = value < 0 ? 0 : value > (int64_t)AMOUNT_MAX ? (int64_t)AMOUNT_MAX : value;
-    return tally_make((uint64_t)value, label, stamp);
+    uint32_t own_label = tally_label(tally);
+    uint64_t value = tally_value(tally);
+    if (__builtin_expect(label != own_label, 0)) {
+        value = label > own_label ? 0 : value;
+        change = label > own_label ? change : 0;
+        label = label > own_label ? label : own_label;
+    }
+    value += (uint64_t)change;
+    if (__builtin_expect(value > AMOUNT_MAX, 0))
+        value = change < 0 ? 0 : AMOUNT_MAX;
+    return tally_make(value, label, stamp);
 }
 
 /* a - b, or 0. */

@@ -75,7 +75,9 @@ void hold_finish(const struct worker *worker, struct hold *hold, struct hold *sp
 static void retire(shared_word *tally, uint64_t stamp)
 {
     uint128 seen = word_load(tally);
-    while (tally_stamp(seen) == stamp && !word_swap(tally, &seen, seen | STEP_RETIRED))
+    while (tally_stamp(seen) == stamp &&
+           !word_swap(tally, &seen,
+                      tally_make(tally_value(seen), tally_label(seen), stamp | STEP_RETIRED)))
         continue;
 }
 

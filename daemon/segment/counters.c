@@ -204,7 +204,8 @@ static void clear_slot(const struct worker *worker, enum tier tier, struct key_s
         if (kind == KIND_WINDOW)
             window_clear(cell);
         else
-            while (!word_swap(&cell->word, &seen, kind == KIND_QUOTA ? tally_stamp(seen) : 0))
+            while (!word_swap(&cell->word, &seen,
+                              kind == KIND_QUOTA ? tally_make(0, 0, tally_stamp(seen)) : 0))
                 continue;
         if (cell->shape == SHAPE_MEMORY ||
             (kind == KIND_QUOTA && shape_unit(cell->shape) == UNIT_REQUESTS))
