@@ -1,8 +1,9 @@
-/* Checks a request whose every limit is a pace. */
+/* Checks a request whose every limit is a pace or a window of requests. */
 #include "client/engine/express.h"
 
 #include "client/engine/bucket.h"
 #include "client/engine/call.h"
+#include "client/engine/express_windows.h"
 #include "proto/address_ipv4.h"
 #include "proto/address_set.h"
 #include "proto/hash.h"
@@ -21,7 +22,11 @@ struct stop {
 
 static bool is_express(const struct policy_profile *profile)
 {
-    return profile->count == 0 || (profile->count == 1 && profile->limits[0].flags & LIMIT_PACE);
+    const struct policy_limit *limit = profile->limits;
+    return profile->count == 0 ||
+           (profile->count == 1 && (limit->flags & LIMIT_PACE ||
+                                    (limit->kind == KIND_WINDOW && limit->unit == UNIT_REQUESTS &&
+                                     !limit->flags && !limit->model.bytes)));
 }
 
 void express_prepare(struct worker *worker)
@@ -115,7 +120,7 @@ __attribute__((noinline)) static struct found look_closer(const struct worker *w
     return (struct found){slot, profile->count ? profile->limits : NULL};
 }
 
-/* Leaves the stop with a slot that holds its limit's bucket, or with none if it has no limit. */
+/* Leaves the stop with its slot and limit, or with none if it has no limit. */
 ALWAYS_INLINE bool locate(const struct worker *worker, struct stop *stop, enum tier tier)
 {
     struct found found = {stop->pace.slot, worker->lanes[tier].limit};
@@ -125,7 +130,7 @@ ALWAYS_INLINE bool locate(const struct worker *worker, struct stop *stop, enum t
         found = look_closer(worker, tier, stop->tag);
     stop->pace.limit = found.limit;
     stop->pace.slot = found.limit ? found.slot : NULL;
-    return !found.limit || pace_is_in(found.slot, found.limit);
+    return !found.limit || found.slot;
 }
 
 static void start_decision(slotgate_decision *decision, const slotgate_request *request, int reason)
@@ -204,6 +209,8 @@ ALWAYS_INLINE int decide(struct worker *worker, struct stop *stops, const slotga
     /* A share's high bits order as it does, which leaves the low ones to say whose it is. */
     uint64_t tightest = 0, debts[STOPS];
     const struct policy_limit *limits[STOPS];
+    struct express_window windows[STOPS];
+    size_t window_count = 0;
     EACH_STOP
     {
         struct pace *pace = &stops[at].pace;
@@ -211,6 +218,19 @@ ALWAYS_INLINE int decide(struct worker *worker, struct stop *stops, const slotga
             return EXPRESS_DECLINED;
         if (!pace->slot)
             continue;
+        if (unlikely(pace->limit->kind == KIND_WINDOW)) {
+            struct express_window *window = &windows[window_count++];
+            window->limit = pace->limit;
+            window->slot = pace->slot;
+            window->tier = tier_at[at];
+            __builtin_prefetch(worker_place(worker, atomic_load_explicit(&pace->slot->cells,
+                                                                         memory_order_relaxed)),
+                               1);
+            pace->slot = NULL;
+            continue;
+        }
+        if (unlikely(!pace_is_in(pace->slot, pace->limit)))
+            return EXPRESS_DECLINED;
         uint128 seen = word_load(&pace->slot->rate);
         if (likely(pace_weigh(pace, seen, now, requests))) {
             uint64_t rank = pace_rank(pace) | (STOPS - at);
@@ -222,7 +242,7 @@ ALWAYS_INLINE int decide(struct worker *worker, struct stop *stops, const slotga
         }
     }
     if (unlikely(refusal.limit))
-        return refuse(worker, &refusal, request, decision);
+        return window_count ? EXPRESS_DECLINED : refuse(worker, &refusal, request, decision);
     if (unlikely(sampler_is_due(worker, &worker->plain_sampler)))
         return EXPRESS_DECLINED;
     /* Filled in first, so that its divisions overlap the swaps. */
@@ -232,8 +252,13 @@ ALWAYS_INLINE int decide(struct worker *worker, struct stop *stops, const slotga
         if (tightest)
             pace_describe(worker, limits[at], tier_at[at], debts[at], decision);
     }
-    if (unlikely(!take_all(worker, stops, requests)))
+    if (unlikely(window_count) &&
+        !express_take_windows(worker, windows, window_count, requests, tightest, decision))
         return EXPRESS_DECLINED;
+    if (unlikely(!take_all(worker, stops, requests))) {
+        express_undo_windows(worker, windows, window_count, requests);
+        return EXPRESS_DECLINED;
+    }
     worker_count(&worker->record->admitted);
     worker->plain_sampler.countdown--;
     return SLOTGATE_OK;

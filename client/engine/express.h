@@ -1,5 +1,6 @@
-/* The express check, for keys that are in their slots and have at most one limit each, a pace. It
- * runs the same steps as a call, with no lists between them, and leaves all else to the call. */
+/* The express check, for keys that are in their slots and have at most one limit each, a pace or a
+ * window of requests. It runs the same steps as a call, with no lists between them, and leaves all
+ * else to the call. */
 #pragma once
 
 #include "client/engine/worker.h"

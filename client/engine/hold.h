@@ -19,6 +19,13 @@ static inline bool hold_is_done(struct hold *hold, enum hold_step step)
     return atomic_load_explicit(&hold->status.done[step], memory_order_acquire);
 }
 
+/* Fetches the hold that the tally's next step will look at. */
+static inline void hold_prefetch_last(const struct worker *worker, uint128 tally)
+{
+    if ((tally_stamp(tally) & 3) != STEP_RETIRED)
+        __builtin_prefetch(worker_place(worker, (segment_ref)(tally_stamp(tally) >> 8)));
+}
+
 void hold_acknowledge(const struct worker *worker, shared_word *tally, uint64_t stamp);
 
 /* Loads the tally for a step. Fails if the step has been applied already. */

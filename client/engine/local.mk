@@ -18,3 +18,4 @@ client_libclient_la_SOURCES += client/engine/tell.c
 client_libclient_la_SOURCES += client/engine/pace.h
 client_libclient_la_SOURCES += client/engine/express.c client/engine/express.h
 client_libclient_la_SOURCES += client/engine/count.c
+client_libclient_la_SOURCES += client/engine/express_windows.c client/engine/express_windows.h

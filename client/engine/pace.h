@@ -39,15 +39,19 @@ ALWAYS_INLINE bool pace_weigh(struct pace *pace, uint128 seen, uint64_t now, uin
 
 enum { PACE_RANK_SPARE = 7 };
 
-/* Orders paces by the share of their burst in use. The spare low bits are 0. */
-ALWAYS_INLINE uint64_t pace_rank(const struct pace *pace)
+/* Orders shares as numbers whose spare low bits are 0. Both parts are under 2^63. */
+ALWAYS_INLINE uint64_t share_rank(uint64_t part, uint64_t whole)
 {
-    const struct policy_limit *limit = pace->limit;
-    double share = (double)(int64_t)pace->debt /
-                   (double)(int64_t)(limit->capacity * limit->rate.ticks_per_unit);
+    double share = (double)(int64_t)part / (double)(int64_t)whole;
     uint64_t bits;
     memcpy(&bits, &share, sizeof bits);
     return bits & ~(uint64_t)PACE_RANK_SPARE;
+}
+
+/* Orders paces by the share of their burst in use. */
+ALWAYS_INLINE uint64_t pace_rank(const struct pace *pace)
+{
+    return share_rank(pace->debt, pace->limit->capacity * pace->limit->rate.ticks_per_unit);
 }
 
 /* Fails if others have since taken the room. */
@@ -59,15 +63,22 @@ ALWAYS_INLINE bool pace_take(struct pace *pace, uint64_t now, uint64_t requests)
     return true;
 }
 
+ALWAYS_INLINE void decision_name_limit(slotgate_decision *decision,
+                                       const struct policy_limit *limit, enum tier tier)
+{
+    decision->tier = (int8_t)tier;
+    decision->kind = limit->kind;
+    decision->unit = limit->unit;
+    decision->limit = limit->amount;
+    memcpy(decision->limit_name, limit->name, sizeof decision->limit_name);
+}
+
 /* Makes a request rate with this debt the decision's limit. */
 ALWAYS_INLINE void pace_describe(const struct worker *worker, const struct policy_limit *limit,
                                  enum tier tier, uint128 debt, slotgate_decision *decision)
 {
     uint64_t owed = rate_units_owed(&limit->rate, debt);
-    decision->tier = (int8_t)tier;
-    decision->kind = KIND_RATE;
-    decision->limit = limit->amount;
+    decision_name_limit(decision, limit, tier);
     decision->remaining = owed < limit->capacity ? limit->capacity - owed : 0;
     decision->reset = worker_unix_time_in(worker, rate_ns_to_repay(&limit->rate, debt));
-    memcpy(decision->limit_name, limit->name, sizeof decision->limit_name);
 }

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-enum { PROBES_MAX = 48 };
+enum { PROBES_MAX = 52, CHOOSY_PROBES = 4 };
 
 static const struct pool *pool_of(const struct worker *worker, enum tier tier, unsigned kind)
 {
@@ -22,6 +22,10 @@ void *pool_claim(const struct worker *worker, enum tier tier, unsigned kind, uin
         struct pool_place home = pool_place_in(worker, extent, index, block_bytes);
         uint32_t vacant = pool_match(home.mark, MARK_FREE) |
                           pool_match(home.mark + MARK_WINDOW, MARK_FREE) << MARK_WINDOW;
+        /* A cell's key may need more, so it prefers the start of a gap with room for them. */
+        uint32_t roomy = vacant & vacant >> 1 & vacant >> 2 & vacant >> 3;
+        if (kind == POOL_CELLS && (roomy || probe < CHOOSY_PROBES))
+            vacant = roomy;
         for (; vacant; vacant &= vacant - 1) {
             unsigned step = (unsigned)__builtin_ctz(vacant);
             uint8_t expected = MARK_FREE;
@@ -46,6 +50,13 @@ _Atomic uint8_t *pool_mark_of(const struct worker *worker, enum tier tier, unsig
             return pool_place_in(worker, extent, distance / refs, 0).mark;
     }
     return NULL;
+}
+
+void *pool_claim_block(const struct worker *worker, enum tier tier, unsigned kind, void *block)
+{
+    _Atomic uint8_t *mark = pool_mark_of(worker, tier, kind, block);
+    uint8_t vacant = MARK_FREE;
+    return mark && atomic_compare_exchange_strong(mark, &vacant, MARK_TAKEN) ? block : NULL;
 }
 
 void pool_free(const struct worker *worker, enum tier tier, unsigned kind, void *block)

@@ -92,13 +92,15 @@ static void add_grants(const struct worker *worker, struct claim *claim, struct 
 }
 
 /* Holds are read before usage, since a lease that ends adds to its usage first. */
-ALWAYS_INLINE void read_tallies(struct claim *claim)
+ALWAYS_INLINE void read_tallies(const struct worker *worker, struct claim *claim)
 {
     struct cell *cell = claim->cell;
     uint32_t label = claim->tally.label;
     bool is_quota = shape_kind(claim->tally.shape) == KIND_QUOTA;
     bool is_held = !is_quota || shape_unit(claim->tally.shape) != UNIT_REQUESTS;
-    claim->tally.held = cell && is_held ? tally_value_in(word_load(&cell->quota.held), label) : 0;
+    uint128 held = cell && is_held ? word_load(&cell->quota.held) : 0;
+    hold_prefetch_last(worker, held);
+    claim->tally.held = tally_value_in(held, label);
     claim->tally.used = cell && is_quota ? tally_value_in(word_load(&cell->word), label) : 0;
 }
 
@@ -119,7 +121,7 @@ void quota_read_purse(const struct worker *worker, struct claim *claim, uint64_t
     if (entry && entry->grants.count)
         add_grants(worker, claim, entry->grants);
     claim->capacity = amount_least(base + claim->tally.added + claim->tally.forgiven, AMOUNT_MAX);
-    read_tallies(claim);
+    read_tallies(worker, claim);
     claim->room = amount_left(claim->capacity, taken_of(claim));
 }
 
@@ -242,14 +244,15 @@ bool quota_prepare(const struct worker *worker, struct claim *claim)
 }
 
 /* Tests the claim again, on the tallies as they now are. */
-ALWAYS_INLINE bool still_fits(struct claim *claim, uint128 taken, uint128 other)
+ALWAYS_INLINE bool still_fits(const struct worker *worker, struct claim *claim, uint128 taken,
+                              uint128 other)
 {
     uint32_t label = claim->tally.label;
     if (tally_label(taken) > label || tally_label(other) > label)
         return false;
     uint64_t total = tally_value_in(taken, label) + tally_value_in(other, label) + claim->amount;
     if (unlikely(claim->is_spill)) {
-        read_tallies(claim - 1);
+        read_tallies(worker, claim - 1);
         total += overhang_of(claim - 1);
     }
     /* Even a forced call gives a quota that spills no more than fits. */
@@ -264,14 +267,14 @@ bool quota_take(const struct worker *worker, struct claim *claim)
     uint128 seen;
     if (claim->hold) {
         while (hold_begin(worker, claim->hold, STEP_TAKE, &cell->quota.held, &seen)) {
-            if (!still_fits(claim, seen, word_load(&cell->word)))
+            if (!still_fits(worker, claim, seen, word_load(&cell->word)))
                 return false;
             if (hold_commit(worker, claim->hold, STEP_TAKE, &cell->quota.held, seen, amount))
                 break;
         }
         return true;
     }
-    for (seen = word_load(&cell->word); still_fits(claim, seen, 0);) {
+    for (seen = word_load(&cell->word); still_fits(worker, claim, seen, 0);) {
         if (word_swap(&cell->word, &seen, tally_changed(seen, claim->tally.label, amount, 0))) {
             table_note_change(worker, claim->party->tier, cell);
             return true;

@@ -94,11 +94,14 @@ struct key_slot *table_obtain(const struct worker *worker, enum tier tier, uint6
     return NULL;
 }
 
-/* A key's cells share its tag's home, so they tend to be neighbours. */
+/* A key's cells follow on from one another where they can, so that they are fetched together. */
 static void *claim_cell(const struct worker *worker, enum tier tier, struct key_slot *slot)
 {
+    segment_ref last = atomic_load_explicit(&slot->cells, memory_order_relaxed);
+    struct cell *before = worker_cell(worker, last ? last : atomic_load(&slot->name));
+    void *cell = before ? pool_claim_block(worker, tier, POOL_CELLS, before + 1) : NULL;
     uint64_t tag = atomic_load_explicit(&slot->tag, memory_order_relaxed);
-    return pool_claim(worker, tier, POOL_CELLS, tag, MARK_TAKEN);
+    return cell ? cell : pool_claim(worker, tier, POOL_CELLS, tag, MARK_TAKEN);
 }
 
 struct cell *table_obtain_cell(const struct worker *worker, enum tier tier, struct key_slot *slot,

@@ -40,14 +40,11 @@ static bool is_better_quota(const struct call *call, const struct claim *claim,
 static void describe_limit(const struct call *call, const struct claim *claim,
                            slotgate_decision *decision)
 {
-    const struct policy_limit *limit = claim->limit;
-    decision->tier = (int8_t)claim->party->tier;
-    decision->kind = limit->kind;
-    decision->unit = limit->unit;
-    decision->limit = limit->kind == KIND_QUOTA ? whole_of(claim) : limit->amount;
+    decision_name_limit(decision, claim->limit, claim->party->tier);
+    if (claim->limit->kind == KIND_QUOTA)
+        decision->limit = whole_of(claim);
     decision->remaining = remaining_of(call, claim);
     decision->reset = claim_resets_at(call->worker, claim);
-    memcpy(decision->limit_name, limit->name, sizeof decision->limit_name);
 }
 
 static void describe_quota(const struct call *call, const struct claim *claim,

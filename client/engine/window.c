@@ -49,8 +49,8 @@ static shared_word *ring_word(const struct worker *worker, struct cell *cell, un
 }
 
 /* The word of the entry `age` places before the newest, or NULL if it has been overwritten. */
-static shared_word *find_entry(const struct worker *worker, struct cell *cell, union entry newest,
-                               uint32_t age, union entry *entry)
+static inline shared_word *find_entry(const struct worker *worker, struct cell *cell,
+                                      union entry newest, uint32_t age, union entry *entry)
 {
     uint16_t number = (uint16_t)(number_of(newest) - age);
     if (!newest.wrapped && age > number_of(newest))
@@ -101,17 +101,42 @@ static uint64_t base_total(const struct worker *worker, struct cell *cell, union
     return *live > 1 && find_entry(worker, cell, newest, --*live, &base) ? base.total : 0;
 }
 
-void window_read(const struct worker *worker, struct cell *cell, struct window_reading *reading)
+void window_prefetch(const struct worker *worker, struct cell *cell)
 {
-    union entry newest = {.bits = cell ? word_load(&cell->word) : 0};
+    union entry newest = {.bits = word_load(&cell->word)};
+    uint16_t base = (uint16_t)atomic_load_explicit(&cell->window.base_hint, memory_order_relaxed);
+    if (!newest.rings)
+        return;
+    __builtin_prefetch(ring_word(worker, cell, newest.rings - 1U, base + 1));
+    __builtin_prefetch(ring_word(worker, cell, newest.rings - 1U, number_of(newest)), 1);
+}
+
+/* Most readings find the base where it was: the entry after it is live, and it has expired or is
+ * the empty start. */
+ALWAYS_INLINE bool read_at_hint(const struct worker *worker, struct cell *cell, union entry newest,
+                                struct window_reading *reading)
+{
+    uint16_t base = (uint16_t)atomic_load_explicit(&cell->window.base_hint, memory_order_relaxed);
+    uint16_t live = (uint16_t)(number_of(newest) - base);
+    union entry entry = {.bits = 0};
+    if (live == 0 || !is_live(worker, cell, newest, live - 1U))
+        return false;
+    if ((newest.wrapped || live <= number_of(newest)) &&
+        !(find_entry(worker, cell, newest, live, &entry) && has_expired(entry, worker->now)))
+        return false;
+    *reading =
+        (struct window_reading){newest.bits, (newest.total - entry.total) & TOTAL_MASK, live};
+    return (union entry){.bits = word_load(&cell->word)}.expiry == newest.expiry;
+}
+
+__attribute__((noinline)) static void read_by_search(const struct worker *worker, struct cell *cell,
+                                                     struct window_reading *reading)
+{
+    union entry newest = {.bits = word_load(&cell->word)};
     for (unsigned tries = 0;; tries++) {
         *reading = (struct window_reading){.word = newest.bits};
         if (has_expired(newest, worker->now))
             return;
-        if (!newest.wrapped && number_of(newest) == 0) {
-            *reading = (struct window_reading){newest.bits, newest.total, 1};
-            return;
-        }
         reading->live = count_live(worker, cell, newest);
         uint64_t base = base_total(worker, cell, newest, &reading->live);
         reading->used = (newest.total - base) & TOTAL_MASK;
@@ -121,6 +146,17 @@ void window_read(const struct worker *worker, struct cell *cell, struct window_r
             return;
         newest = again;
     }
+}
+
+void window_read(const struct worker *worker, struct cell *cell, struct window_reading *reading)
+{
+    union entry newest = {.bits = cell ? word_load(&cell->word) : 0};
+    if (has_expired(newest, worker->now))
+        *reading = (struct window_reading){.word = newest.bits};
+    else if (!newest.wrapped && number_of(newest) == 0)
+        *reading = (struct window_reading){newest.bits, newest.total, 1};
+    else if (!read_at_hint(worker, cell, newest, reading))
+        read_by_search(worker, cell, reading);
 }
 
 uint64_t window_empty_at(uint128 word)
@@ -197,6 +233,30 @@ static uint64_t expiry_of_new_entry(uint64_t needed, uint64_t length_ns, bool ex
     return (needed + TICKS_PER_MS - 1) / TICKS_PER_MS * TICKS_PER_MS;
 }
 
+/* Makes the entry that follows `*seen`, closing that one if it must. Fails on a lost race. */
+__attribute__((noinline)) static bool open_entry(const struct worker *worker, enum tier tier,
+                                                 struct cell *cell, uint32_t live,
+                                                 union entry *seen, union entry *next)
+{
+    unsigned rings;
+    if (live == 0) {
+        *next = (union entry){.bits = 0};
+        next->rings = seen->rings;
+    } else if (seen->closed) {
+        *next = file_closed(worker, cell, *seen);
+    } else if ((rings = rings_to_close(worker, tier, cell, *seen, live))) {
+        next->rings = rings;
+        next->closed = 1;
+        if (!word_swap(&cell->word, &seen->bits, next->bits))
+            return false;
+        *seen = *next;
+        *next = file_closed(worker, cell, *seen);
+    }
+    uint16_t base = (uint16_t)(live ? number_of(*seen) - live : UINT16_MAX);
+    atomic_store_explicit(&cell->window.base_hint, base, memory_order_relaxed);
+    return true;
+}
+
 bool window_try_charge(const struct worker *worker, enum tier tier, struct cell *cell,
                        struct window_reading *reading, uint64_t amount, bool exact,
                        struct window_receipt *receipt)
@@ -204,23 +264,12 @@ bool window_try_charge(const struct worker *worker, enum tier tier, struct cell 
     uint64_t length_ns = cell->window.length_ns;
     uint64_t needed = (worker->now + length_ns + (1 << TICK_SHIFT) - 1) >> TICK_SHIFT;
     union entry seen = {.bits = reading->word}, next = seen;
-    if (seen.expiry < needed || seen.closed) {
-        unsigned rings;
-        if (reading->live == 0) {
-            next = (union entry){.bits = 0};
-            next.rings = seen.rings;
-        } else if (seen.closed) {
-            next = file_closed(worker, cell, seen);
-        } else if ((rings = rings_to_close(worker, tier, cell, seen, reading->live))) {
-            next.rings = rings;
-            next.closed = 1;
-            if (!word_swap(&cell->word, &seen.bits, next.bits))
-                return false;
-            seen = next;
-            next = file_closed(worker, cell, seen);
-        }
-        uint16_t base = (uint16_t)(reading->live ? number_of(seen) - reading->live : UINT16_MAX);
-        atomic_store_explicit(&cell->window.base_hint, base, memory_order_relaxed);
+    if (unlikely(seen.expiry < needed || seen.closed)) {
+        union entry last = seen, opened = seen;
+        if (!open_entry(worker, tier, cell, reading->live, &last, &opened))
+            return false;
+        seen = last;
+        next = opened;
         if (next.expiry < needed)
             next.expiry = expiry_of_new_entry(needed, length_ns, exact);
     }

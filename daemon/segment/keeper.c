@@ -10,7 +10,7 @@
 #define PROBE_INTERVAL_NS (300 * NS_PER_MS)
 #define GROWTH_RETRY_NS (10 * NS_PER_SECOND)
 #define PRESSURE_LASTS_NS NS_PER_SECOND
-/* A table at its capacity is 82% full. */
+/* A table at its capacity is 83% full. */
 #define PRESSED_FILL 0.88
 #define GROWING_FILL 0.5
 #define CROWDED_FILL 0.93

@@ -8,7 +8,7 @@
 #include "daemon/segment/files.h"
 
 /* Keys are found fastest near their home, which a fuller table would crowd them out of. */
-#define KEY_SLACK 1.22
+#define KEY_SLACK 1.21
 #define CELL_SLACK 1.15
 #define MAPPED_BYTES_LEAST (UINT64_C(2) << 30)
 #define MAPPED_BYTES_MOST ((uint64_t)SEGMENT_REF_BYTES << 32)
