@@ -91,3 +91,5 @@ daemon_libdaemon_la_SOURCES += daemon/ledger/feed.c daemon/ledger/feed.h
 daemon_libdaemon_la_SOURCES += daemon/alerts/alerts.c daemon/alerts/alerts.h
 daemon_libdaemon_la_SOURCES += daemon/insight/samples.c daemon/insight/samples.h
 daemon_libdaemon_la_SOURCES += daemon/insight/forecasts.h
+daemon_libdaemon_la_SOURCES += daemon/http/request.c daemon/http/request.h
+daemon_libdaemon_la_SOURCES += daemon/http/check.c daemon/http/check.h

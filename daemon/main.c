@@ -7,6 +7,7 @@
 #include "daemon/alerts/alerts.h"
 #include "daemon/control/server.h"
 #include "daemon/control/socket_file.h"
+#include "daemon/http/check.h"
 #include "daemon/http/monitor.h"
 #include "daemon/insight/samples.h"
 #include "daemon/log.h"
@@ -45,6 +46,7 @@ struct parts {
     struct samples *samples;
     struct monitor *monitor;
     struct http *http;
+    struct check *check;
     struct control *control;
     struct server *server;
 };
@@ -129,6 +131,14 @@ static bool start_http(struct parts *parts, const struct config_http *settings, 
     return true;
 }
 
+static bool start_check(struct parts *parts, struct rules *rules, GError **error)
+{
+    if (!rules_config(rules)->http_check.listener.enabled)
+        return true;
+    parts->check = check_open(parts->loop, rules_config(rules), rules_group(rules), error);
+    return parts->check;
+}
+
 static bool start_socket(struct parts *parts, struct rules *rules, GError **error)
 {
     const char *path = rules_config(rules)->socket;
@@ -145,8 +155,9 @@ static void close_parts(struct parts *parts)
     if (parts->control)
         control_drain(parts->control);
     server_close(parts->server);
-    control_close(parts->control);
+    check_close(parts->check);
     http_close(parts->http);
+    control_close(parts->control);
     monitor_close(parts->monitor);
     alerts_close(parts->alerts);
     samples_close(parts->samples);
@@ -164,7 +175,7 @@ static bool serve(struct rules *rules, GError **error)
         log_line("there is no %s, so nothing is limited", DEFAULT_CONFIG);
     bool started = open_stores(&parts, rules, error) && start_gate(&parts, rules, error) &&
                    start_http(&parts, &rules_config(rules)->http, error) &&
-                   start_socket(&parts, rules, error);
+                   start_check(&parts, rules, error) && start_socket(&parts, rules, error);
     if (started)
         ev_run(parts.loop, 0);
     close_parts(&parts);

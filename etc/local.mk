@@ -3,3 +3,5 @@ etc_example_worker_SOURCES = etc/example-worker.c
 etc_example_worker_LDADD = client/libslotgate.la
 EXTRA_DIST += etc/demo etc/packages etc/prepare
 EXTRA_DIST += etc/examples/gateway.php
+EXTRA_DIST += etc/nginx etc/caddy
+EXTRA_DIST += etc/examples/ffi.lua

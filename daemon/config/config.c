@@ -39,8 +39,8 @@ static const struct config defaults = {
     .ipv6_prefix = 64,
 };
 
-static bool read_socket(struct reader *reader, const config_setting_t *node, void *field,
-                        GError **error)
+bool section_socket(struct reader *reader, const config_setting_t *node, void *field,
+                    GError **error)
 {
     const char **path = field;
     size_t most = sizeof((struct sockaddr_un){0}).sun_path - 1;
@@ -146,12 +146,13 @@ static bool read_estimate(struct reader *reader, const config_setting_t *node, v
 
 /* Limits need the zone, tiers need the plans, and tokens need the pools. */
 static const struct setting settings[] = {
-    {"socket", FIELD(socket), .read = read_socket},
+    {"socket", FIELD(socket), .read = section_socket},
     {"segment", FIELD(segment), .read = read_segment},
     {"state_dir", FIELD(state_dir), .read = reader_path},
     {"group", FIELD(group), .read = reader_short_name},
     {"admin_group", FIELD(admin_group), .read = reader_short_name},
-    {"http", FIELD(http), .read = section_http},
+    {"http", .read = section_http},
+    {"http_check", FIELD(http_check), .read = section_http_check},
     {"capacity", .read = read_capacity},
     {"timezone", FIELD(zone), .parse = setting_parse_zone},
     {"ledger", .read = read_ledger},

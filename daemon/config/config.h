@@ -84,6 +84,12 @@ struct config_http {
         struct sockaddr_in6 ipv6;
     } address; /* port 0 asks for any free one */
     socklen_t address_size;
+    const char *unix_path; /* in place of `address`; only for the check endpoint */
+};
+
+struct config_http_check {
+    struct config_http listener;
+    struct config_strings trusted_proxies; /* for slotgate_proxies_new */
 };
 
 struct config {
@@ -92,6 +98,8 @@ struct config {
     const char *segment;             /* "/name", or NULL to derive it from the socket */
     const char *group, *admin_group; /* names or numbers, not yet looked up; or NULL */
     struct config_http http;
+    const char *admin_secret; /* NULL turns the admin API off */
+    struct config_http_check http_check;
     uint32_t capacity[TIER_COUNT], lease_capacity;
     const struct named_zone *zone;
     uint64_t ledger_detail_ns; /* how long line items are kept; at least the 7 days of an id */

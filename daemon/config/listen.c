@@ -1,8 +1,12 @@
-/* Reads where the HTTP server listens. Names are not resolved, so a load never waits on DNS. */
+/* Reads the HTTP listeners' settings. Names are not resolved, so a load never waits on DNS. */
 #include <arpa/inet.h>
 #include <string.h>
+#include <sys/stat.h>
 
+#include "client/slotgate.h"
 #include "daemon/config/sections.h"
+
+enum { SECRET_MIN = 24, SECRET_MAX = 1024 };
 
 static const char default_listen[] = "127.0.0.1:9477";
 
@@ -47,9 +51,109 @@ static bool read_listen(struct reader *reader, const config_setting_t *node, voi
     return reader_name(reader, node, &http->listen, error) && parse_listen(http, error);
 }
 
+/* --- The admin secret. No message quotes it. --- */
+
+static bool keep_secret(struct reader *reader, const char *text, const char **secret,
+                        GError **error)
+{
+    size_t size = 0;
+    while (g_ascii_isgraph(text[size]))
+        size++;
+    if (*secret)
+        return config_fail(error, "admin_secret is set too; keep one");
+    if (text[size] || size < SECRET_MIN || size > SECRET_MAX)
+        return config_fail(error,
+                           "the secret must be %d to %d ASCII characters with no spaces; make one "
+                           "with: openssl rand -hex 32",
+                           SECRET_MIN, SECRET_MAX);
+    *secret = g_string_chunk_insert(reader->store->texts, text);
+    return true;
+}
+
+static bool read_secret(struct reader *reader, const config_setting_t *node, void *field,
+                        GError **error)
+{
+    const char *text = reader_value(node, error);
+    return text && keep_secret(reader, text, field, error);
+}
+
+static bool read_secret_file(struct reader *reader, const config_setting_t *node, void *field,
+                             GError **error)
+{
+    static const char byte_order_mark[] = "\xEF\xBB\xBF";
+    g_autofree char *text = NULL;
+    const char *path;
+    struct stat status;
+    if (!reader_path(reader, node, &path, error))
+        return false;
+    if (stat(path, &status) == 0 && (!S_ISREG(status.st_mode) || status.st_size > 2L * SECRET_MAX))
+        return setting_check(path, "is not a file that holds only the secret", error);
+    if (!g_file_get_contents(path, &text, NULL, error))
+        return false;
+    char *start = g_str_has_prefix(text, byte_order_mark) ? text + strlen(byte_order_mark) : text;
+    return keep_secret(reader, g_strstrip(start), field, error);
+}
+
 bool section_http(struct reader *reader, const config_setting_t *node, void *field, GError **error)
 {
-    static const struct setting settings[] = {{"listen", .read = read_listen}, {0}};
+    static const struct setting settings[] = {
+        {"listen", offsetof(struct config, http), .read = read_listen},
+        {"admin_secret", offsetof(struct config, admin_secret), .read = read_secret},
+        {"admin_secret_file", offsetof(struct config, admin_secret), .read = read_secret_file},
+        {0},
+    };
+    return reader_group(reader, node, settings, field, error);
+}
+
+/* --- The check endpoint --- */
+
+static bool read_check_listen(struct reader *reader, const config_setting_t *node, void *field,
+                              GError **error)
+{
+    struct config_http *http = field;
+    if (!reader_name(reader, node, &http->listen, error))
+        return false;
+    if (g_str_has_prefix(http->listen, "unix:"))
+        return setting_check(http->listen, "has a prefix; write only the socket's path", error);
+    http->enabled = true;
+    return strchr(http->listen, '/') ? section_socket(reader, node, &http->unix_path, error)
+                                     : parse_listen(http, error);
+}
+
+static bool read_proxy(struct reader *reader, const config_setting_t *node, void *field,
+                       GError **error)
+{
+    const char **proxy = field;
+    slotgate_proxies *parsed;
+    if (!reader_name(reader, node, proxy, error))
+        return false;
+    slotgate_text text = slotgate_string(*proxy);
+    if (slotgate_proxies_new(&text, 1, &parsed) != 0)
+        return config_fail(error, "%s", slotgate_last_error());
+    slotgate_proxies_free(parsed);
+    return true;
+}
+
+static bool read_proxies(struct reader *reader, const config_setting_t *node, void *field,
+                         GError **error)
+{
+    static const struct reader_list list = {.item_size = sizeof(char *), .read_item = read_proxy};
+    struct config_strings *proxies = field;
+    proxies->items = reader_list(reader, node, &list, &proxies->count, error);
+    return proxies->items;
+}
+
+/* The proxies are required because, with one left out, all its clients count as one address. */
+bool section_http_check(struct reader *reader, const config_setting_t *node, void *field,
+                        GError **error)
+{
+    static const struct setting settings[] = {
+        {"listen", offsetof(struct config_http_check, listener), .read = read_check_listen,
+         .required = true},
+        {"trusted_proxies", offsetof(struct config_http_check, trusted_proxies),
+         .read = read_proxies, .required = true},
+        {0},
+    };
     return reader_group(reader, node, settings, field, error);
 }
 

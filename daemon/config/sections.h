@@ -9,7 +9,7 @@ reader_function section_plans, section_tier, section_prices, section_downgrade;
 reader_function section_profile_plan, section_profile_limits;
 /* The field is a struct config_tier. */
 reader_function section_keys;
-/* The field is a struct config_http. */
-reader_function section_http;
+/* The fields are the struct config, a struct config_http_check, and a Unix socket's path. */
+reader_function section_http, section_http_check, section_socket;
 
 void section_http_default(struct config_http *http);

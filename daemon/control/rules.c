@@ -152,6 +152,15 @@ bool rules_start(struct rules *rules, struct segment *segment, struct ledger *le
            publish(rules, rules->config, error);
 }
 
+static bool same_endpoint(const struct config_http_check *old, const struct config_http_check *new)
+{
+    bool same = g_strcmp0(old->listener.listen, new->listener.listen) == 0 &&
+                old->trusted_proxies.count == new->trusted_proxies.count;
+    for (size_t i = 0; same && i < old->trusted_proxies.count; i++)
+        same = g_str_equal(old->trusted_proxies.items[i], new->trusted_proxies.items[i]);
+    return same;
+}
+
 /* The first setting that differs and that a running daemon cannot change, or NULL. */
 static const char *setting_for_restart(const struct rules *rules, const struct loaded *loaded)
 {
@@ -165,6 +174,8 @@ static const char *setting_for_restart(const struct rules *rules, const struct l
         return "state_dir";
     if (g_strcmp0(old->http.listen, new->http.listen) != 0)
         return "http.listen";
+    if (!same_endpoint(&old->http_check, &new->http_check))
+        return "http_check";
     return rules->group != loaded->group ? "group" : NULL;
 }
 

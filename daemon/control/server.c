@@ -13,7 +13,7 @@
 #include "daemon/log.h"
 #include "proto/frame.h"
 
-enum { ACCEPTS_AT_ONCE = 64, DESCRIPTORS_KEPT_BACK = 192 /* for the ledger, segment and HTTP */ };
+enum { ACCEPTS_AT_ONCE = 64, DESCRIPTORS_KEPT_BACK = 768 /* for the ledger, segment and HTTP */ };
 #define ACCEPT_PAUSE_SECONDS 0.1
 #define CROWDED_LOG_INTERVAL_SECONDS 60
 

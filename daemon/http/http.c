@@ -2,11 +2,10 @@
 #include "daemon/http/http.h"
 
 #include <errno.h>
-#include <microhttpd.h>
 #include <netdb.h>
-#include <netinet/in.h>
-#include <stdbool.h>
 #include <unistd.h>
+
+#include "daemon/http/request.h"
 
 struct table {
     const struct http_route *routes;
@@ -29,25 +28,16 @@ struct deadline {
     int socket;
 };
 
-struct http_request {
-    struct MHD_Connection *connection;
-    GString *body;
-    bool too_large;
-};
-
-const char *http_header(const struct http_request *request, const char *name)
+static struct deadline *deadline_of(struct MHD_Connection *connection)
 {
-    return MHD_lookup_connection_value(request->connection, MHD_HEADER_KIND, name);
+    return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
 }
 
-const char *http_argument(const struct http_request *request, const char *name)
+static void run_after(struct http *http, double seconds)
 {
-    return MHD_lookup_connection_value(request->connection, MHD_GET_ARGUMENT_KIND, name);
-}
-
-const GString *http_body(const struct http_request *request)
-{
-    return request->body;
+    ev_timer_stop(http->loop, &http->due);
+    ev_timer_set(&http->due, seconds, 0);
+    ev_timer_start(http->loop, &http->due);
 }
 
 /* --- Answering --- */
@@ -60,90 +50,90 @@ static void refuse(struct http_reply *reply, unsigned status)
 
 static bool route_takes(const struct http_route *route, const char *method)
 {
-    return g_str_equal(route->method, g_str_equal(method, "HEAD") ? "GET" : method);
+    return g_str_equal(route->method, "*") ||
+           g_str_equal(route->method, g_str_equal(method, "HEAD") ? "GET" : method);
 }
 
-/* Where only the method is wrong, `allowed` gets those that would be right. */
-static void route_request(struct http *http, const struct http_request *request, const char *method,
-                          const char *path, struct http_reply *reply, GString *allowed)
+static bool route_covers(const struct http_route *route, const char *path)
 {
+    size_t fixed = strcspn(route->path, "*");
+    return strncmp(route->path, path, fixed) == 0 && (route->path[fixed] || !path[fixed]);
+}
+
+static void route_request(struct http *http, struct http_request *request)
+{
+    g_autoptr(GString) allowed = g_string_new(NULL);
     for (guint i = 0; i < http->tables->len; i++) {
         const struct table *table = &g_array_index(http->tables, struct table, i);
         for (const struct http_route *route = table->routes; route->path; route++) {
-            if (!g_str_equal(route->path, path))
+            if (!route_covers(route, request->path))
                 continue;
-            if (route_takes(route, method)) {
-                route->answer(request, reply, table->context);
+            if (route_takes(route, request->method)) {
+                route->answer(request, &request->reply, table->context);
                 return;
             }
             g_string_append_printf(allowed, "%s%s%s", allowed->len ? ", " : "", route->method,
                                    route_takes(route, "HEAD") ? ", HEAD" : "");
         }
     }
-    refuse(reply, allowed->len ? MHD_HTTP_METHOD_NOT_ALLOWED : MHD_HTTP_NOT_FOUND);
+    if (allowed->len)
+        http_add_header(&request->reply, "Allow", allowed->str);
+    refuse(&request->reply, allowed->len ? MHD_HTTP_METHOD_NOT_ALLOWED : MHD_HTTP_NOT_FOUND);
 }
 
-static enum MHD_Result send_reply(struct MHD_Connection *connection, const struct http_reply *reply,
-                                  const char *allowed)
+static enum MHD_Result answer(struct http *http, struct http_request *request)
 {
-    struct MHD_Response *response =
-        MHD_create_response_from_buffer(reply->body->len, reply->body->str, MHD_RESPMEM_MUST_COPY);
-    if (!response)
-        return MHD_NO;
-    MHD_add_response_header(response, "Content-Type", reply->content_type);
-    MHD_add_response_header(response, "X-Content-Type-Options", "nosniff");
-    MHD_add_response_header(response, "Cache-Control", "no-store");
-    if (reply->status == MHD_HTTP_METHOD_NOT_ALLOWED)
-        MHD_add_response_header(response, "Allow", allowed);
-    enum MHD_Result queued = MHD_queue_response(connection, reply->status, response);
-    MHD_destroy_response(response);
-    return queued;
-}
-
-static enum MHD_Result answer(struct http *http, const struct http_request *request,
-                              const char *method, const char *path)
-{
-    g_autoptr(GString) body = g_string_new(NULL);
-    g_autoptr(GString) allowed = g_string_new(NULL);
-    struct http_reply reply = {MHD_HTTP_OK, "text/plain; charset=utf-8", body};
     if (request->too_large)
-        refuse(&reply, MHD_HTTP_CONTENT_TOO_LARGE);
-    else
-        route_request(http, request, method, path, &reply, allowed);
-    return send_reply(request->connection, &reply, allowed->str);
+        refuse(&request->reply, MHD_HTTP_CONTENT_TOO_LARGE);
+    else if (!request->routed)
+        route_request(http, request);
+    request->routed = true;
+    if (!request->held)
+        return request_send_reply(request);
+    request->suspended = true;
+    ev_timer_stop(http->loop, &deadline_of(request->connection)->timer);
+    MHD_suspend_connection(request->connection);
+    return MHD_YES;
 }
 
-static struct http_request *begin_request(struct MHD_Connection *connection)
+void http_hold(struct http_reply *reply)
 {
-    struct http_request *request = g_new0(struct http_request, 1);
-    request->connection = connection;
-    request->body = g_string_new(NULL);
-    const char *length = http_header(request, "Content-Length");
-    request->too_large = length && g_ascii_strtoull(length, NULL, 10) > HTTP_BODY_MAX;
-    return request;
+    ((struct http_request *)reply)->held = true;
 }
 
-static void take_body(struct http_request *request, const char *part, size_t size)
+void http_release(struct http_reply *reply)
 {
-    request->too_large |= size > HTTP_BODY_MAX - request->body->len;
-    if (!request->too_large)
-        g_string_append_len(request->body, part, (gssize)size);
+    struct http_request *request = (struct http_request *)reply;
+    request->held = false;
+    if (!request->suspended)
+        return;
+    request->suspended = false;
+    ev_timer_again(request->http->loop, &deadline_of(request->connection)->timer);
+    MHD_resume_connection(request->connection);
+    run_after(request->http, 0);
 }
 
-/* Called with the headers, with each part of the body, and once more at its end. An answer to the
- * first call closes the connection, which suits only a body that will not be read. */
-static enum MHD_Result on_request(void *http, struct MHD_Connection *connection, const char *path,
-                                  const char *method, G_GNUC_UNUSED const char *version,
-                                  const char *part, size_t *part_size, void **state)
+/* Only here is the path as it was sent. Later an escaped slash is a slash, and %00 its end. */
+static void *on_uri(void *http, const char *uri, struct MHD_Connection *connection)
+{
+    return request_begin(http, connection, uri ? uri : "");
+}
+
+/* Called with the headers, with each part of the body, at its end, and again after a hold. An
+ * answer to the first call closes the connection, which suits only a body that will not be read. */
+static enum MHD_Result on_request(void *http, G_GNUC_UNUSED struct MHD_Connection *connection,
+                                  G_GNUC_UNUSED const char *path, const char *method,
+                                  G_GNUC_UNUSED const char *version, const char *part,
+                                  size_t *part_size, void **state)
 {
     struct http_request *request = *state;
-    if (!request) {
-        *state = request = begin_request(connection);
-        return request->too_large ? answer(http, request, method, path) : MHD_YES;
+    if (!request->method) {
+        request_take_headers(request, method);
+        return request->too_large ? answer(http, request) : MHD_YES;
     }
     if (*part_size == 0)
-        return answer(http, request, method, path);
-    take_body(request, part, *part_size);
+        return answer(http, request);
+    request_take_body(request, part, *part_size);
     *part_size = 0;
     return MHD_YES;
 }
@@ -161,13 +151,9 @@ static void on_request_done(void *context, struct MHD_Connection *connection, vo
                             G_GNUC_UNUSED enum MHD_RequestTerminationCode why)
 {
     struct http *http = context;
-    struct deadline *deadline =
-        MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
-    ev_timer_again(http->loop, &deadline->timer);
-    struct http_request *request = g_steal_pointer(state);
-    if (request)
-        g_string_free(request->body, TRUE);
-    g_free(request);
+    ev_timer_again(http->loop, &deadline_of(connection)->timer);
+    if (*state)
+        request_free(g_steal_pointer(state));
 }
 
 static struct deadline *start_deadline(struct http *http, struct MHD_Connection *connection)
@@ -205,10 +191,8 @@ static void run(struct http *http)
     http->made_room = false;
     MHD_run(http->server);
     ev_timer_stop(http->loop, &http->due);
-    if (http->made_room || MHD_get_timeout(http->server, &wait_ms) == MHD_YES) {
-        ev_timer_set(&http->due, (double)wait_ms / 1e3, 0);
-        ev_timer_start(http->loop, &http->due);
-    }
+    if (http->made_room || MHD_get_timeout(http->server, &wait_ms) == MHD_YES)
+        run_after(http, (double)wait_ms / 1e3);
 }
 
 static void on_readable(G_GNUC_UNUSED struct ev_loop *loop, ev_io *io, G_GNUC_UNUSED int events)
@@ -239,25 +223,26 @@ static socklen_t address_size(const struct sockaddr *address)
                                           : sizeof(struct sockaddr_in);
 }
 
-static void fail_to_listen(const struct sockaddr *address, int number, GError **error)
+static void fail_to_listen(const struct sockaddr *address, const char *section, int number,
+                           GError **error)
 {
     char host[NI_MAXHOST] = "", port[NI_MAXSERV] = "";
     getnameinfo(address, address_size(address), host, sizeof host, port, sizeof port,
                 NI_NUMERICHOST | NI_NUMERICSERV);
     g_set_error(error, G_FILE_ERROR, g_file_error_from_errno(number),
-                "cannot listen for HTTP on %s port %s: %s; set http.listen to a free address of "
+                "cannot listen for HTTP on %s port %s: %s; set %s.listen to a free address of "
                 "this host, or to \"off\"",
-                host, port, g_strerror(number));
+                host, port, g_strerror(number), section);
 }
 
-static int open_listener(const struct sockaddr *address, GError **error)
+int http_listen(const struct sockaddr *address, const char *section, GError **error)
 {
     int listener = socket(address->sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (listener >= 0 &&
         setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) == 0 &&
         bind(listener, address, address_size(address)) == 0 && listen(listener, SOMAXCONN) == 0)
         return listener;
-    fail_to_listen(address, errno, error);
+    fail_to_listen(address, section, errno, error);
     if (listener >= 0)
         close(listener);
     return -1;
@@ -272,22 +257,31 @@ static unsigned bound_port(int listener)
 
 struct http *http_open(struct ev_loop *loop, const struct sockaddr *address, GError **error)
 {
-    int listener = open_listener(address, error);
+    return http_open_on(loop, http_listen(address, "http", error), HTTP_CONNECTIONS_MAX, error);
+}
+
+struct http *http_open_on(struct ev_loop *loop, int listener, unsigned connections_max,
+                          GError **error)
+{
     if (listener < 0)
         return NULL;
     struct http *http = g_new(struct http, 1);
     *http =
         (struct http){.loop = loop, .port = bound_port(listener), .deadline_ms = HTTP_DEADLINE_MS};
     // clang-format off
-    http->server = MHD_start_daemon(MHD_USE_EPOLL, 0, NULL, NULL, on_request, http,
+    http->server = MHD_start_daemon(MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME, 0, NULL, NULL,
+                                    on_request, http,
                                     MHD_OPTION_LISTEN_SOCKET, listener,
-                                    MHD_OPTION_CONNECTION_LIMIT, (unsigned)HTTP_CONNECTIONS_MAX,
+                                    MHD_OPTION_CONNECTION_LIMIT, connections_max,
+                                    MHD_OPTION_URI_LOG_CALLBACK, on_uri, http,
                                     MHD_OPTION_NOTIFY_CONNECTION, on_connection, http,
                                     MHD_OPTION_NOTIFY_COMPLETED, on_request_done, http,
                                     MHD_OPTION_END);
     // clang-format on
     if (!http->server) {
-        fail_to_listen(address, errno, error);
+        int number = errno;
+        g_set_error(error, G_FILE_ERROR, g_file_error_from_errno(number), "cannot serve HTTP: %s",
+                    g_strerror(number));
         g_free(http);
         return NULL;
     }
@@ -316,6 +310,7 @@ void http_close(struct http *http)
 {
     if (!http)
         return;
+    MHD_run(http->server); /* sends the replies that were just released */
     ev_io_stop(http->loop, &http->readable);
     ev_timer_stop(http->loop, &http->due);
     MHD_stop_daemon(http->server);

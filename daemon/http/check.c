@@ -1,0 +1,193 @@
+/* Answers /check. The daemon is a worker like any other here, and uses only the library's calls. */
+#include "daemon/http/check.h"
+
+#include <microhttpd.h>
+#include <unistd.h>
+
+#include "client/slotgate.h"
+#include "daemon/control/socket_file.h"
+#include "daemon/http/http.h"
+#include "daemon/log.h"
+
+enum { COMPLAINT_INTERVAL_SECONDS = 10 };
+
+struct check {
+    struct http *http;
+    char *unix_path; /* ours to remove */
+    slotgate *gate;
+    slotgate_proxies *proxies;
+    gint64 quiet_until_us;
+};
+
+/* What only a trusted proxy may say. */
+static const struct {
+    const char *header;
+    size_t offset;
+} vouched_keys[] = {
+    {"X-Slotgate-User", offsetof(slotgate_request, user)},
+    {"X-Slotgate-User-Plan", offsetof(slotgate_request, user_plan)},
+    {"X-Slotgate-Token-Plan", offsetof(slotgate_request, token_plan)},
+    {"X-Slotgate-Model", offsetof(slotgate_request, model)},
+    {"X-Slotgate-Channel", offsetof(slotgate_request, channel)},
+};
+
+static const char bad_request[] =
+    "{\"error\":{\"message\":\"A header is too long\",\"type\":\"invalid_request_error\","
+    "\"code\":\"invalid_request\",\"param\":null}}";
+
+static slotgate_text header(const struct http_request *request, const char *name)
+{
+    return slotgate_string(http_header(request, name));
+}
+
+static void note_forwarded(const char *name, const char *value, size_t size, void *list)
+{
+    if (g_ascii_strcasecmp(name, "X-Forwarded-For") == 0)
+        g_array_append_vals(list, &(slotgate_text){value, size}, 1);
+}
+
+/* A trusted peer is one whose word on the client's address is taken. */
+static bool is_trusted(const struct check *check, slotgate_text peer)
+{
+    slotgate_text claim = slotgate_string("192.0.2.1");
+    return slotgate_client_address(check->proxies, peer, &claim, 1).data == claim.data;
+}
+
+static void read_keys(const struct check *check, const struct http_request *request,
+                      slotgate_request *keys)
+{
+    g_autoptr(GArray) forwarded = g_array_new(FALSE, FALSE, sizeof(slotgate_text));
+    slotgate_text peer = slotgate_string(http_peer(request));
+    http_each_header(request, note_forwarded, forwarded);
+    keys->ip =
+        slotgate_client_address(check->proxies, peer, (void *)forwarded->data, forwarded->len);
+    keys->token =
+        slotgate_request_token(header(request, "Authorization"), header(request, "x-api-key"));
+    if (!is_trusted(check, peer))
+        return;
+    for (size_t i = 0; i < G_N_ELEMENTS(vouched_keys); i++) {
+        slotgate_text value = header(request, vouched_keys[i].header);
+        if (value.size)
+            *(slotgate_text *)((char *)keys + vouched_keys[i].offset) = value;
+    }
+}
+
+static void render(const slotgate_decision *decision, struct http_reply *reply)
+{
+    slotgate_headers headers;
+    char body[SLOTGATE_BODY_MAX];
+    slotgate_http_headers(decision, &headers);
+    for (size_t i = 0; i < headers.count; i++)
+        if (!g_str_equal(headers.list[i].name.data, "Content-Type"))
+            http_add_header(reply, headers.list[i].name.data, headers.list[i].value.data);
+    reply->status = (unsigned)slotgate_http_status(decision);
+    g_string_append_len(reply->body, body, (gssize)slotgate_http_body(decision, body));
+}
+
+/* The reason is the operator's business, and a flood of them must not fill the log. */
+static void complain(struct check *check)
+{
+    gint64 now_us = g_get_monotonic_time();
+    if (now_us < check->quiet_until_us)
+        return;
+    check->quiet_until_us = now_us + COMPLAINT_INTERVAL_SECONDS * G_TIME_SPAN_SECOND;
+    log_line("/check answered 503: %s", slotgate_last_error());
+}
+
+static void answer_check(const struct http_request *request, struct http_reply *reply,
+                         void *context)
+{
+    struct check *check = context;
+    slotgate_request keys = {0};
+    slotgate_decision decision;
+    read_keys(check, request, &keys);
+    int result = slotgate_check(check->gate, &keys, &decision);
+    reply->content_type = "application/json";
+    if (result == SLOTGATE_ERROR_INVALID) {
+        reply->status = MHD_HTTP_BAD_REQUEST;
+        g_string_assign(reply->body, bad_request);
+        return;
+    }
+    if (result < 0)
+        complain(check);
+    render(&decision, reply);
+}
+
+/* auth_request knows no refusal but 401 and 403, and drops the body, so both go in headers. With
+ * no body left unread, nginx also keeps the connection. */
+static void answer_nginx(const struct http_request *request, struct http_reply *reply,
+                         void *context)
+{
+    answer_check(request, reply, context);
+    if (reply->status == MHD_HTTP_OK)
+        return;
+    g_autofree char *status = g_strdup_printf("%u", reply->status);
+    http_add_header(reply, "X-Slotgate-Status", status);
+    http_add_header(reply, "X-Slotgate-Body", reply->body->str);
+    reply->status = MHD_HTTP_FORBIDDEN;
+    g_string_truncate(reply->body, 0);
+}
+
+static const struct http_route routes[] = {
+    {"GET", "/check", answer_check},
+    {"GET", "/check/nginx", answer_nginx},
+    {0},
+};
+
+static bool attach(struct check *check, const struct config *config, GError **error)
+{
+    const struct config_strings *listed = &config->http_check.trusted_proxies;
+    g_autofree slotgate_text *proxies = g_new(slotgate_text, listed->count);
+    for (size_t i = 0; i < listed->count; i++)
+        proxies[i] = slotgate_string(listed->items[i]);
+    return (slotgate_proxies_new(proxies, listed->count, &check->proxies) == 0 &&
+            slotgate_open(config->socket, &check->gate) == 0) ||
+           config_fail(error, "http_check: %s", slotgate_last_error());
+}
+
+static int open_listener(struct check *check, const struct config_http *settings, gid_t group,
+                         GError **error)
+{
+    const char *path = settings->unix_path;
+    if (!path)
+        return http_listen(&settings->address.any, "http_check", error);
+    int listener = socket_file_make_way(path, error) ? socket_file_listen(path, group, error) : -1;
+    if (listener >= 0)
+        check->unix_path = g_strdup(path);
+    else
+        g_prefix_error(error, "http_check: ");
+    return listener;
+}
+
+struct check *check_open(struct ev_loop *loop, const struct config *config, gid_t group,
+                         GError **error)
+{
+    struct check *check = g_new0(struct check, 1);
+    if (attach(check, config, error)) {
+        int listener = open_listener(check, &config->http_check.listener, group, error);
+        check->http = http_open_on(loop, listener, CHECK_CONNECTIONS_MAX, error);
+    }
+    if (!check->http) {
+        check_close(check);
+        return NULL;
+    }
+    http_serve(check->http, routes, check);
+    if (check->unix_path)
+        log_line("serving /check at %s", check->unix_path);
+    else
+        log_line("serving /check at port %u", http_port(check->http));
+    return check;
+}
+
+void check_close(struct check *check)
+{
+    if (!check)
+        return;
+    http_close(check->http);
+    if (check->unix_path)
+        unlink(check->unix_path);
+    slotgate_close(check->gate);
+    slotgate_proxies_free(check->proxies);
+    g_free(check->unix_path);
+    g_free(check);
+}

@@ -1,0 +1,16 @@
+/* The HTTP check endpoint, for proxies and for stacks that cannot load libslotgate. */
+#pragma once
+
+#include <ev.h>
+
+#include "daemon/config/config.h"
+
+enum { CHECK_CONNECTIONS_MAX = 512 };
+
+struct check;
+
+/* Listens as the config's `http_check` says. A Unix socket gets `group`. */
+struct check *check_open(struct ev_loop *loop, const struct config *config, gid_t group,
+                         GError **error);
+/* Before the segment closes. NULL is passed over. */
+void check_close(struct check *check);
