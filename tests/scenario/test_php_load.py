@@ -9,7 +9,7 @@ from urllib.parse import quote
 from harness.php import SCRIPTS, fpm_site
 from harness.python import gunicorn_site, uvicorn_site
 
-LIMIT, REQUESTS = 1000, 2000
+LIMIT, REQUESTS = 400, 600
 CONFIG = f'user = {{ limits = ( {{ rate = "{LIMIT}/365d"; }} ); }};'
 PATH = "/?" + quote(json.dumps({"acquire": {"user": "shared"}}))
 

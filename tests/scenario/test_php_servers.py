@@ -140,7 +140,7 @@ def test_only_listed_proxies_are_believed(daemon, application, path):
 @middlewares
 def test_a_stream_holds_and_renews_its_lease(daemon, application, path):
     daemon.start(BUDGET)
-    with start_stream(application, f"{path}?user=long&pieces=75&ttl=0.4&settle", None) as reply:
+    with start_stream(application, f"{path}?user=long&pieces=100&ttl=0.5&settle", None) as reply:
         time.sleep(1.1)
         assert standing(daemon, "long") == (1, 0, 100) and "X-Quota-Used" in reply.headers
         assert reply.read().endswith(b"model house")
