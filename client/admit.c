@@ -28,6 +28,8 @@ static int conclude(struct call *call, int result, slotgate_decision *decision)
         fail(result, call->request, decision);
     else if (decision)
         call_describe(call, decision);
+    if (decision && unlikely(tier_is_extra(decision->tier)))
+        call_name_extra_tier(call, decision);
     worker_leave(call->worker);
     return result;
 }

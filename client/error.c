@@ -12,6 +12,8 @@
 
 _Static_assert((int)SLOTGATE_UNAVAILABLE == REASON_UNAVAILABLE, "reasons match");
 _Static_assert((int)SLOTGATE_TIER_CHANNEL == TIER_CHANNEL, "tiers match");
+_Static_assert(SLOTGATE_EXTRAS_MAX == EXTRA_TIERS, "extra tiers match");
+_Static_assert(sizeof((slotgate_decision *)0)->extra_tier == TIER_NAME_SIZE, "their names fit");
 _Static_assert((int)SLOTGATE_KIND_QUOTA == KIND_QUOTA, "kinds match");
 _Static_assert((int)SLOTGATE_UNIT_NANODOLLARS == UNIT_MONEY, "units match");
 
@@ -50,4 +52,10 @@ const char *slotgate_reason_name(int reason)
 const char *slotgate_tier_name(int tier)
 {
     return tier >= 0 && tier < TIER_COUNT ? tier_names[tier] : "";
+}
+
+const char *slotgate_decision_tier(const slotgate_decision *decision)
+{
+    return tier_is_extra(decision->tier) ? decision->extra_tier
+                                         : slotgate_tier_name(decision->tier);
 }

@@ -63,6 +63,9 @@ enum slotgate_tier {
     SLOTGATE_TIER_NONE = -1,
     SLOTGATE_TIER_GLOBAL,
     SLOTGATE_TIER_IP,
+    SLOTGATE_TIER_EXTRA_1, /* slotgate_decision_tier gives the config's name for these */
+    SLOTGATE_TIER_EXTRA_2,
+    SLOTGATE_TIER_EXTRA_3,
     SLOTGATE_TIER_TOKEN,
     SLOTGATE_TIER_USER,
     SLOTGATE_TIER_POOL,
@@ -82,6 +85,13 @@ enum slotgate_unit { SLOTGATE_UNIT_REQUESTS, SLOTGATE_UNIT_TOKENS, SLOTGATE_UNIT
 /* By default a request has its token's priority. It can lower that, never raise it. */
 enum slotgate_priority { SLOTGATE_PRIORITY_NORMAL, SLOTGATE_PRIORITY_LOW };
 
+#define SLOTGATE_EXTRAS_MAX 3
+
+/* A key in one of the extra tiers that the config names. A key that is left out skips the tier. */
+typedef struct {
+    slotgate_text tier, key;
+} slotgate_extra;
+
 /* All zero means one request with no keys. */
 typedef struct {
     slotgate_text ip, token, user, channel, model, token_plan, user_plan;
@@ -96,7 +106,9 @@ typedef struct {
     bool has_cost;
     bool has_estimate; /* an estimate of zero tokens is meant as such */
     bool no_sleep;     /* with wait_ms: return a decision's `pause` rather than sleep through it */
-    uint8_t spare[76];
+    uint32_t extra_count;
+    const slotgate_extra *extras;
+    uint8_t spare[64];
 } slotgate_request;
 
 typedef struct {
@@ -129,7 +141,8 @@ typedef struct {
     /* These point into the request's text or into `storage`, so use them before either moves. */
     slotgate_text model, original_model, channel;
     char storage[256];
-    uint8_t spare[64];
+    char extra_tier[24]; /* read it through slotgate_decision_tier */
+    uint8_t spare[40];
 } slotgate_decision;
 
 /* An open lease. It is plain data: copy it, or hand it to another thread. Zeroed, it has ended. */
@@ -175,6 +188,8 @@ int slotgate_cooldown(slotgate *gate, slotgate_text channel, uint32_t duration_m
 const char *slotgate_last_error(void);
 const char *slotgate_reason_name(int reason);
 const char *slotgate_tier_name(int tier);
+/* The name of the decision's tier, also of an extra one, or "". It lasts as the decision does. */
+const char *slotgate_decision_tier(const slotgate_decision *decision);
 
 /* --- A decision as HTTP. These calls allocate nothing and cannot fail. --- */
 

@@ -93,3 +93,4 @@ daemon_libdaemon_la_SOURCES += daemon/insight/samples.c daemon/insight/samples.h
 daemon_libdaemon_la_SOURCES += daemon/insight/forecasts.h
 daemon_libdaemon_la_SOURCES += daemon/http/request.c daemon/http/request.h
 daemon_libdaemon_la_SOURCES += daemon/http/check.c daemon/http/check.h
+daemon_libdaemon_la_SOURCES += daemon/tiers.c daemon/tiers.h

@@ -180,6 +180,7 @@ struct policy_tier {
     policy_ref profile; /* the default; never 0 */
     bool deny_unknown;
     struct policy_index entries; /* struct policy_entry */
+    struct policy_text name;     /* of an extra tier that is in use */
 };
 
 struct policy {
@@ -204,6 +205,7 @@ struct policy {
     _Atomic policy_ref blocked;    /* networks that the admin has blocked */
     _Atomic uint32_t shadow_until; /* Unix time: refuse nothing before it */
     uint32_t ipv6_prefix;
+    _Atomic uint32_t attack_until; /* not 0: the IP tier's default is tightened. For the daemon. */
     uint64_t default_input_tokens, default_output_tokens;
 };
 

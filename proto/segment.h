@@ -14,7 +14,7 @@
 
 enum {
     WORKERS_MAX = 4096,
-    HAZARDS_MAX = 16,
+    HAZARDS_MAX = 24,
     STATISTICS_SHARDS = 16,
     SAMPLES_MAX = 4096,
     SAMPLE_NAME_MAX = 80,
@@ -222,4 +222,4 @@ _Static_assert(sizeof(struct key_slot) == 48, "layout");
 _Static_assert(sizeof(struct cell) == 64 && sizeof(struct name_cell) == 64, "layout");
 _Static_assert(sizeof(struct hold) == 32 && sizeof(union lease_state) == 8, "layout");
 _Static_assert(sizeof(struct lease_record) == 384, "layout");
-_Static_assert(sizeof(struct worker_record) == 192 && sizeof(struct sample) == 384, "layout");
+_Static_assert(sizeof(struct worker_record) == 256 && sizeof(struct sample) == 384, "layout");

@@ -1,6 +1,7 @@
 /* The product's enumerations and their names. The numbers are stored, so they never change. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 __extension__ typedef unsigned __int128 uint128;
@@ -20,6 +21,9 @@ __extension__ typedef unsigned __int128 uint128;
 enum tier {
     TIER_GLOBAL,
     TIER_IP,
+    TIER_EXTRA_1, /* the config names these */
+    TIER_EXTRA_2,
+    TIER_EXTRA_3,
     TIER_TOKEN,
     TIER_USER,
     TIER_POOL,
@@ -28,6 +32,13 @@ enum tier {
     TIER_MODEL = TIER_COUNT,
     TABLE_COUNT
 };
+
+enum { EXTRA_TIERS = TIER_TOKEN - TIER_EXTRA_1, TIER_NAME_SIZE = 24 };
+
+static inline bool tier_is_extra(int tier)
+{
+    return tier >= TIER_EXTRA_1 && tier < TIER_TOKEN;
+}
 
 enum kind { KIND_RATE = 1, KIND_WINDOW, KIND_CONCURRENT, KIND_QUOTA, KIND_COUNT };
 
@@ -56,6 +67,7 @@ enum reason {
 /* Where a key's limits come from, weakest first. */
 enum source { SOURCE_DEFAULT, SOURCE_REQUEST, SOURCE_FILE, SOURCE_ADMIN, SOURCE_COUNT };
 
+/* An extra tier has only a stand-in here, which no config can give as a name. */
 extern const char *const tier_names[TABLE_COUNT];
 extern const char *const kind_names[KIND_COUNT];
 extern const char *const unit_names[UNIT_COUNT];

@@ -17,7 +17,8 @@ enum call_mode {
 enum role {
     ROLE_GLOBAL,
     ROLE_IP,
-    ROLE_TOKEN,
+    ROLE_EXTRA, /* one for each extra tier */
+    ROLE_TOKEN = ROLE_EXTRA + EXTRA_TIERS,
     ROLE_USER,
     ROLE_OWNER, /* the token's user, where the request names another */
     ROLE_POOL,
@@ -28,6 +29,7 @@ enum role {
 
 enum { CLAIMS_MAX = ROLE_MODEL * PROFILE_LIMITS_MAX * 2 };
 _Static_assert((int)CLAIMS_MAX <= LEASE_HOLDS_MAX && 2 * ROLE_COUNT <= HAZARDS_MAX, "room");
+_Static_assert((int)ROLE_MODEL <= PACE_RANK_SPARE + 1, "a rank can tell every pace apart");
 
 /* What stands in a call's way. */
 struct objection {
@@ -111,7 +113,8 @@ static inline bool request_is_plainly_valid(const slotgate_request *r)
     size_t sizes = r->ip.size | r->token.size | r->user.size | r->channel.size | r->model.size |
                    r->token_plan.size | r->user_plan.size | r->id.size;
     uint64_t amounts = r->input_tokens | r->output_tokens | r->requests | r->cost_nanodollars;
-    return sizes < SLOTGATE_TEXT_MAX && amounts <= CALL_AMOUNT_MAX / 2 && !r->group.data;
+    return sizes < SLOTGATE_TEXT_MAX && amounts <= CALL_AMOUNT_MAX / 2 &&
+           !((uintptr_t)r->group.data | r->extra_count);
 }
 
 /* Runs the call to its verdict, and returns as the library's calls do. The hazards stay set. */
@@ -123,6 +126,8 @@ void call_set_channel(struct call *call, slotgate_text channel);
 void call_set_model(struct call *call, slotgate_text model);
 /* The party that holds a role's counters for the call's model. */
 struct party *call_narrow(struct call *call, enum role role);
+/* For a decision whose tier is an extra one. */
+void call_name_extra_tier(const struct call *call, slotgate_decision *decision);
 
 /* judge.c: fills the claims and the verdict. */
 int call_judge(struct call *call);

@@ -87,6 +87,50 @@ ALWAYS_INLINE int add_ip(struct call *call, slotgate_text ip)
     return 0;
 }
 
+enum { EXTRA_ROLES = ((1U << EXTRA_TIERS) - 1) << ROLE_EXTRA };
+
+static int add_extra(struct call *call, const slotgate_extra *extra)
+{
+    const struct policy *policy = call->worker->policy;
+    for (unsigned i = 0; i < EXTRA_TIERS && extra->tier.size; i++) {
+        struct policy_text name = policy->tiers[TIER_EXTRA_1 + i].name;
+        if (name.size != extra->tier.size ||
+            memcmp(policy_at(policy, name.bytes), extra->tier.data, name.size) != 0)
+            continue;
+        if (!extra->key.data)
+            return 0;
+        if (call_has(call, ROLE_EXTRA + i) || extra->key.size > SLOTGATE_TEXT_MAX)
+            return error_set(SLOTGATE_ERROR_INVALID, "give one %.*s, of at most %d bytes",
+                             (int)name.size, extra->tier.data, SLOTGATE_TEXT_MAX);
+        add_rare(call, ROLE_EXTRA + i, TIER_EXTRA_1 + i, tag_of(call, extra->key), extra->key);
+        return 0;
+    }
+    /* What is too long for a tier's name may be a key in the wrong place. */
+    return error_set(SLOTGATE_ERROR_INVALID, "the config's `tiers` has none named \"%.*s\"",
+                     extra->tier.size < TIER_NAME_SIZE ? (int)extra->tier.size : 0,
+                     extra->tier.data ? extra->tier.data : "");
+}
+
+/* For a request that is not plainly valid. */
+__attribute__((noinline)) static int check_and_add_extras(struct call *call)
+{
+    const slotgate_request *request = call->request;
+    if (request->extra_count > EXTRA_TIERS)
+        return error_set(SLOTGATE_ERROR_INVALID, "give at most %d extra tiers", EXTRA_TIERS);
+    int result = check_sizes(call);
+    for (uint32_t i = 0; result == 0 && i < request->extra_count; i++)
+        result = add_extra(call, &request->extras[i]);
+    return result;
+}
+
+void call_name_extra_tier(const struct call *call, slotgate_decision *decision)
+{
+    const struct policy *policy = call->worker->policy;
+    struct policy_text name = policy->tiers[decision->tier].name;
+    memcpy(decision->extra_tier, policy_at(policy, name.bytes), name.size);
+    decision->extra_tier[name.size] = '\0';
+}
+
 static int ask_for_plan(struct call *call, enum role role, slotgate_text name)
 {
     const struct policy *policy = call->worker->policy;
@@ -178,8 +222,8 @@ static int locate_notable(struct call *call)
 int call_gather(struct call *call)
 {
     const slotgate_request *request = call->request;
-    int result = likely(request_is_plainly_valid(request)) ? 0 : check_sizes(call);
     call->roles = 0;
+    int result = likely(request_is_plainly_valid(request)) ? 0 : check_and_add_extras(call);
     call->model = request->model;
     call->channel = request->channel;
     call->price_known = false;
@@ -189,7 +233,7 @@ int call_gather(struct call *call)
     uint32_t roles = call->roles;
     worker_publish_hazards(call->worker, roles);
 
-    call->notable = locate_plainly(call, roles, ROLE_TOKEN, TIER_TOKEN) |
+    call->notable = (roles & EXTRA_ROLES) | locate_plainly(call, roles, ROLE_TOKEN, TIER_TOKEN) |
                     locate_plainly(call, roles, ROLE_USER, TIER_USER) |
                     locate_plainly(call, roles, ROLE_IP, TIER_IP) |
                     locate_plainly(call, roles, ROLE_CHANNEL, TIER_CHANNEL) |

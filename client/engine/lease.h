@@ -4,7 +4,7 @@
 
 #include "client/engine/worker.h"
 
-enum { LEASE_HOLDS_MAX = 256 };
+enum { LEASE_HOLDS_MAX = 320 };
 
 struct lease {
     _Atomic uint64_t *state_word;

@@ -37,7 +37,7 @@ ALWAYS_INLINE bool pace_weigh(struct pace *pace, uint128 seen, uint64_t now, uin
     return true;
 }
 
-enum { PACE_RANK_SPARE = 7 };
+enum { PACE_RANK_SPARE = 15 };
 
 /* Orders shares as numbers whose spare low bits are 0. Both parts are under 2^63. */
 ALWAYS_INLINE uint64_t share_rank(uint64_t part, uint64_t whole)

@@ -52,6 +52,7 @@ struct config_key {
 };
 
 struct config_tier {
+    const char *name;              /* of an extra tier; NULL if the config does not use it */
     struct config_profile profile; /* the default; neither plan nor limits means unlimited */
     bool deny_unknown;
     const struct config_key *keys;

@@ -6,6 +6,7 @@
 #include "daemon/control/reply.h"
 #include "daemon/log.h"
 #include "daemon/policy/compile.h"
+#include "daemon/tiers.h"
 
 enum { EXPIRIES_AT_ONCE = 1000, TELLING_SIZE = 8 };
 
@@ -19,7 +20,7 @@ static bool find_record(struct change *change, enum change_scope scope,
     if (scope == CHANGE_MODE) {
         change->record = overrides_edit_mode(overrides);
     } else if (scope == CHANGE_KEY_OR_NETWORK && given &&
-               g_ascii_strcasecmp(given->tier, tier_names[TIER_IP]) == 0) {
+               g_ascii_strcasecmp(given->tier, tier_name(TIER_IP)) == 0) {
         if (subject_find_network(call, given, subject, &network, error))
             change->record = overrides_edit_network(overrides, network);
     } else if (scope == CHANGE_KEY_OR_TIER ? subject_find(call, given, subject, error)
@@ -189,7 +190,7 @@ void change_answer(const struct change *change, bool repeated)
     const struct key *key = &change->subject.key;
     Slotgate__Changed *changed = REPLY_ANSWER(call, CHANGED, changed, changed);
     if (change->record && change->record->kind != OVERRIDE_MODE)
-        changed->tier = reply_string(call, tier_names[key->tier]);
+        changed->tier = reply_string(call, tier_name(key->tier));
     if (change->subject.has_key) {
         changed->key = reply_key(call, key->tier, &key->name);
         changed->name =

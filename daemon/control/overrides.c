@@ -2,6 +2,7 @@
 #include "daemon/control/change.h"
 #include "daemon/control/handlers.h"
 #include "daemon/control/reply.h"
+#include "daemon/tiers.h"
 #include "proto/frame.h"
 
 enum { PAGE_RECORDS = 500, PAGE_BYTES = FRAME_RESPONSE_MAX / 2 };
@@ -72,7 +73,7 @@ static void describe_subject(struct call *call, const struct override *record,
 {
     char network[ADDRESS_TEXT_MAX];
     bool is_network = record->kind == OVERRIDE_NETWORK;
-    shown->tier = reply_string(call, tier_names[is_network ? TIER_IP : record->tier]);
+    shown->tier = reply_string(call, tier_name(is_network ? TIER_IP : record->tier));
     shown->is_default = record->kind == OVERRIDE_TIER;
     if (is_network)
         shown->key = reply_bytes(call, network, network_format(record->network, network));

@@ -7,6 +7,7 @@
 #include "daemon/control/handlers.h"
 #include "daemon/control/reply.h"
 #include "daemon/control/subject.h"
+#include "daemon/tiers.h"
 
 enum { AUDIT_PAGE = 200 }; /* an entry may hold sixteen limits */
 
@@ -51,7 +52,7 @@ static bool read_key(struct call *call, const Slotgate__Subject *given, struct p
     struct network network;
     if (!given)
         return true;
-    int table = subject_find_name(given->tier, tier_names, TABLE_COUNT);
+    int table = tier_find(given->tier, TABLE_COUNT);
     if (table == TIER_MODEL && given->has_key_case)
         key_from_text(&subject.key, rules_secret(call->services->rules), TIER_MODEL,
                       text_of(given->key), given->key.len);
@@ -67,7 +68,7 @@ static bool read_booked_key(struct call *call, const Slotgate__Subject *given,
                             struct page_query *query, GError **error)
 {
     return read_key(call, given, query, error) &&
-           (!query->has_key || query->key.tier > TIER_IP ||
+           (!query->has_key || query->key.tier >= TIER_TOKEN ||
             CALL_FAIL(error, INVALID, "usage is booked by token, user, pool, channel and model"));
 }
 
@@ -130,9 +131,9 @@ static void take_report(const struct ledger_answer *answer, void *context)
 bool handle_report(struct call *call, GError **error)
 {
     const Slotgate__Report *given = call->request->report;
-    int by = *given->by ? subject_find_name(given->by, tier_names, TABLE_COUNT) : TIER_GLOBAL;
+    int by = *given->by ? tier_find(given->by, TABLE_COUNT) : TIER_GLOBAL;
     int interval = subject_find_name(given->per, interval_names, G_N_ELEMENTS(interval_names));
-    if (by < 0 || by == TIER_IP)
+    if (by != TIER_GLOBAL && by < TIER_TOKEN)
         return CALL_FAIL(error, INVALID, "a report is by token, user, pool, channel or model");
     if (interval < 0)
         return CALL_FAIL(error, INVALID, "a report is per hour, day, month or billing");
@@ -215,7 +216,7 @@ static Slotgate__AuditRow *describe_change(struct call *call, const struct audit
     row->made_at = (double)entry->at_unix_ms / 1000;
     row->action = reply_string(call, entry->action);
     if (entry->key.present) {
-        row->tier = reply_string(call, tier_names[entry->tier]);
+        row->tier = reply_string(call, tier_name(entry->tier));
         row->key = describe_name(call, entry->tier, &entry->key);
     }
     row->detail = reply_string(call, entry->detail);

@@ -3,6 +3,7 @@
 #include "daemon/control/change.h"
 #include "daemon/control/handlers.h"
 #include "daemon/policy/tokens.h"
+#include "daemon/tiers.h"
 
 enum { LIMIT_SETTINGS_MAX = 32, LABEL_MAX = 64 };
 
@@ -143,7 +144,7 @@ static bool apply_settings(struct change *change, const Slotgate__Set *set, GErr
 static void describe_tier(struct change *change)
 {
     if (!change->subject.has_key)
-        change_describe(change, "the default of %s", tier_names[change->subject.key.tier]);
+        change_describe(change, "the default of %s", tier_name(change->subject.key.tier));
 }
 
 bool handle_set(struct call *call, GError **error)

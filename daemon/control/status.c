@@ -4,12 +4,13 @@
 #include "daemon/control/handlers.h"
 #include "daemon/control/reply.h"
 #include "daemon/segment/inspect.h"
+#include "daemon/tiers.h"
 
 static Slotgate__TierHealth *describe_tier(struct call *call, enum tier tier,
                                            const struct segment_statistics *statistics)
 {
     Slotgate__TierHealth *health = REPLY_NEW(call, tier_health);
-    health->tier = reply_string(call, tier_names[tier]);
+    health->tier = reply_string(call, tier_name(tier));
     health->keys = statistics->keys[tier].used;
     health->room = statistics->keys[tier].room;
     for (int reason = 0; reason < REASON_COUNT; reason++) {
@@ -29,12 +30,13 @@ static void describe_segment(struct call *call, Slotgate__Health *health)
     health->leases_unbooked = statistics.leases_unbooked;
     health->lease_room = statistics.lease_room;
     health->segment_bytes = statistics.bytes;
-    health->n_tiers = TIER_COUNT;
     health->tiers = reply_list(call, TIER_COUNT);
     for (int tier = 0; tier < TIER_COUNT; tier++) {
-        health->tiers[tier] = describe_tier(call, tier, &statistics);
-        health->refused += health->tiers[tier]->refused;
-        health->shadowed += health->tiers[tier]->shadowed;
+        Slotgate__TierHealth *described = describe_tier(call, tier, &statistics);
+        health->refused += described->refused;
+        health->shadowed += described->shadowed;
+        if (tier_is_in_use(tier))
+            health->tiers[health->n_tiers++] = described;
     }
 }
 

@@ -1,6 +1,7 @@
 /* Turns the tier and key that a caller wrote into a key. */
 #include "daemon/control/subject.h"
 
+#include "daemon/tiers.h"
 #include "proto/hash.h"
 
 int subject_find_name(const char *name, const char *const *names, int count)
@@ -13,11 +14,12 @@ int subject_find_name(const char *name, const char *const *names, int count)
 
 bool subject_parse_tier(const char *name, enum tier *tier, GError **error)
 {
-    int found = subject_find_name(name, tier_names, TIER_COUNT);
+    int found = tier_find(name, TIER_COUNT);
     /* Not quoted: with the tier left out by mistake, it may be a token. */
     if (found < 0)
         return CALL_FAIL(error, INVALID,
-                         "the tier must be global, ip, token, user, pool or channel");
+                         "the tier must be global, ip, token, user, pool or channel, or one of the "
+                         "config's `tiers`");
     *tier = found;
     return true;
 }
@@ -92,5 +94,5 @@ bool subject_find_key(struct call *call, const Slotgate__Subject *given, struct 
 {
     return subject_find(call, given, subject, error) &&
            (subject->has_key ||
-            CALL_FAIL(error, INVALID, "say which %s is meant", tier_names[subject->key.tier]));
+            CALL_FAIL(error, INVALID, "say which %s is meant", tier_name(subject->key.tier)));
 }

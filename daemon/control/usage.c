@@ -3,6 +3,7 @@
 #include "daemon/control/reply.h"
 #include "daemon/control/subject.h"
 #include "daemon/segment/inspect.h"
+#include "daemon/tiers.h"
 #include "proto/address_set.h"
 
 /* A page ends with the step that fills it, or after so many steps that others have waited. */
@@ -92,7 +93,7 @@ static Slotgate__KeyUsage *describe_key(struct call *call, const struct key *key
     Slotgate__KeyUsage *usage = REPLY_NEW(call, key_usage);
     struct key_state state;
     inspect_key(call->services->segment, key, &state);
-    usage->tier = reply_string(call, tier_names[key->tier]);
+    usage->tier = reply_string(call, tier_name(key->tier));
     usage->key = reply_key(call, key->tier, &key->name);
     if (key->per_model)
         usage->model = reply_key(call, TIER_MODEL, &key->model);

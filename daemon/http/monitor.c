@@ -6,6 +6,7 @@
 #include "daemon/insight/samples.h"
 #include "daemon/ledger/ledger.h"
 #include "daemon/segment/inspect.h"
+#include "daemon/tiers.h"
 #include "metrics/exposition.h"
 #include "metrics/hot_keys.h"
 
@@ -75,8 +76,10 @@ static void add_decisions(struct exposition *page, const struct segment_statisti
 {
     uint64_t rejected = 0;
     for (enum tier tier = 0; tier < TIER_COUNT; tier++) {
+        if (!tier_is_in_use(tier))
+            continue;
         for (enum reason reason = REASON_RATE; reason < REASON_COUNT; reason++) {
-            struct label labels[] = {label_of(tier_names[tier]), label_of(reason_names[reason])};
+            struct label labels[] = {label_of(tier_name(tier)), label_of(reason_names[reason])};
             exposition_add(page, METRIC_REJECTIONS, labels, statistics->refused[tier][reason]);
             exposition_add(page, METRIC_SHADOW_REJECTIONS, labels,
                            statistics->shadowed[tier][reason]);
@@ -90,11 +93,13 @@ static void add_decisions(struct exposition *page, const struct segment_statisti
 static void add_room(struct exposition *page, const struct segment_statistics *statistics)
 {
     for (enum tier tier = 0; tier < TABLE_COUNT; tier++) {
-        add_by(page, METRIC_KEYS, tier_names[tier], statistics->keys[tier].used);
-        add_by(page, METRIC_KEYS_CAPACITY, tier_names[tier], statistics->keys[tier].room);
-        add_by(page, METRIC_KEYS_RECLAIMED, tier_names[tier], statistics->keys_reclaimed[tier]);
-        add_by(page, METRIC_CELLS, tier_names[tier], statistics->cells[tier].used);
-        add_by(page, METRIC_CELLS_CAPACITY, tier_names[tier], statistics->cells[tier].room);
+        if (!tier_is_in_use(tier))
+            continue;
+        add_by(page, METRIC_KEYS, tier_name(tier), statistics->keys[tier].used);
+        add_by(page, METRIC_KEYS_CAPACITY, tier_name(tier), statistics->keys[tier].room);
+        add_by(page, METRIC_KEYS_RECLAIMED, tier_name(tier), statistics->keys_reclaimed[tier]);
+        add_by(page, METRIC_CELLS, tier_name(tier), statistics->cells[tier].used);
+        add_by(page, METRIC_CELLS_CAPACITY, tier_name(tier), statistics->cells[tier].room);
     }
     add_by(page, METRIC_LEASES, "open", statistics->leases_open);
     add_by(page, METRIC_LEASES, "unbooked", statistics->leases_unbooked);
@@ -124,7 +129,7 @@ static void add_hot_keys(struct exposition *page, enum metric metric,
         size_t count = hot_keys_top(keys[tier], top, HOT_KEYS_SHOWN);
         for (const struct hot_key *key = top; key < top + count; key++) {
             char shown[KEY_SHOWN_MAX];
-            struct label labels[] = {label_of(tier_names[tier]),
+            struct label labels[] = {label_of(tier_name(tier)),
                                      show_key(policy, tier, &key->name, shown)};
             exposition_add(page, metric, labels, round(key->per_second * 1000) / 1000);
         }

@@ -7,6 +7,7 @@
 #include "daemon/config/suggest.h"
 #include "daemon/policy/entry.h"
 #include "daemon/policy/routing.h"
+#include "daemon/tiers.h"
 #include "proto/address_set.h"
 
 static bool check_plan(const struct config *config, const char *plan, GError **error)
@@ -56,11 +57,11 @@ bool policy_check_override(const struct config *config, const struct override *r
 static char *subject_of(const struct override *record)
 {
     if (record->kind != OVERRIDE_KEY || record->tier == TIER_GLOBAL)
-        return g_strdup_printf("the %s tier", tier_names[record->tier]);
+        return g_strdup_printf("the %s tier", tier_name(record->tier));
     char shown[KEY_SHOWN_MAX];
     key_show(record->tier, &record->name, shown);
     g_autofree char *escaped = g_strescape(shown, NULL);
-    return g_strdup_printf("%s \"%s\"", tier_names[record->tier], escaped);
+    return g_strdup_printf("%s \"%s\"", tier_name(record->tier), escaped);
 }
 
 static bool check_overrides(const struct config *config, const struct overrides *overrides,

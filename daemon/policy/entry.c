@@ -99,8 +99,8 @@ static void make_indexes(struct writer *writer, const struct config *config,
     }
     for (enum tier tier = 0; tier < TIER_COUNT; tier++) {
         size_t spare = MAX(MAX(counts[tier] / 2, total / 8), SPARE_ENTRIES_MIN);
-        writer_make_index(writer, index_offset(tier),
-                          tier == TIER_GLOBAL ? 1 : counts[tier] + spare);
+        bool is_keyless = tier == TIER_GLOBAL || (tier_is_extra(tier) && !config->tiers[tier].name);
+        writer_make_index(writer, index_offset(tier), counts[tier] + (is_keyless ? 1 : spare));
     }
 }
 

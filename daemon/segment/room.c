@@ -93,7 +93,8 @@ static void count_entry(const struct policy *policy, const void *record, void *c
 /* The most that one key takes, on the tier's default or on any plan that a request can name. */
 static struct key_size size_of_key(const struct policy *policy, enum tier tier)
 {
-    struct key_size size = {.is_named = tier != TIER_IP && tier != TIER_USER};
+    struct key_size size = {.is_named =
+                                tier != TIER_IP && tier != TIER_USER && !tier_is_extra(tier)};
     count_profile(policy_at(policy, policy->tiers[tier].profile), &size.cells, &size.windows,
                   &size.is_named);
     if ((tier == TIER_TOKEN || tier == TIER_USER) && policy->plans.count) {
@@ -182,6 +183,8 @@ static bool extend_pool(struct geometry *geometry, enum tier tier, unsigned kind
 static bool plan_table(struct geometry *geometry, enum tier tier, const struct tier_needs *needs)
 {
     struct table *table = &geometry->tables[tier];
+    if (tier_is_extra(tier) && needs->keys == 0)
+        return true;
     if (!table->buckets) {
         table->bucket_count = MAX(needs->keys / KEYS_PER_BUCKET, BUCKETS_LEAST);
         table->buckets = carve(geometry, (uint64_t)table->bucket_count * sizeof(segment_ref));
@@ -340,5 +343,6 @@ double room_fill(const struct worker *worker, enum tier tier, unsigned kind)
 
 uint64_t room_capacity(const struct worker *worker, enum tier tier)
 {
-    return (uint64_t)((double)(room_size(worker, tier, POOL_KEYS) - SPARE_KEYS) / KEY_SLACK);
+    uint64_t size = MAX(room_size(worker, tier, POOL_KEYS), SPARE_KEYS);
+    return (uint64_t)((double)(size - SPARE_KEYS) / KEY_SLACK);
 }

@@ -5,6 +5,7 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "daemon/tiers.h"
 #include "proto/amount.h"
 
 static void print_text(const char *field, slotgate_text text)
@@ -56,7 +57,7 @@ void decision_print(const struct trace_row *row, const slotgate_decision *decisi
     print_word(",\"time\":", amount_format_decimal(row->unix_ns, 9, text), false);
     print_word(",\"allowed\":", decision->allowed ? "true" : "false", false);
     print_word(",\"reason\":", decision->reason ? reason_names[decision->reason] : NULL, true);
-    print_word(",\"tier\":", decision->tier < 0 ? NULL : tier_names[decision->tier], true);
+    print_word(",\"tier\":", decision->tier < 0 ? NULL : tier_name(decision->tier), true);
     print_word(",\"kind\":", has_limit ? kind_names[decision->kind] : NULL, true);
     print_word(",\"unit\":", has_limit ? unit_names[decision->unit] : NULL, true);
     print_amount(",\"limit\":", decision, decision->limit);

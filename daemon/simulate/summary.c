@@ -7,6 +7,7 @@
 
 #include "daemon/config/datetime.h"
 #include "daemon/ledger/entry.h"
+#include "daemon/tiers.h"
 #include "proto/amount.h"
 
 enum { HEADROOM_PERCENT = 20, TABLE_COLUMNS_MAX = 6, LISTED_MAX = 100 };
@@ -221,7 +222,7 @@ static void print_limits(const struct summary *summary)
     for (guint i = 0; i < MIN(limits->len, LISTED_MAX); i++) {
         const struct limit_demand *demand = limits->pdata[i];
         char peak[AMOUNT_TEXT_MAX];
-        add_cell(&table, "%s", tier_names[demand->tier]);
+        add_cell(&table, "%s", tier_name(demand->tier));
         add_limit_cell(&table, summary->policy, demand);
         add_cell(&table, "%" PRIu64, demand->refused);
         add_cell(&table, "%s", format_like(demand->limit, demand->peak, peak));
@@ -247,7 +248,7 @@ static void print_by_reason(const uint64_t counts[TIER_COUNT][REASON_COUNT], con
         for (int reason = 1; reason < REASON_COUNT; reason++) {
             if (!counts[tier][reason])
                 continue;
-            add_cell(&table, "%s", tier_names[tier]);
+            add_cell(&table, "%s", tier_name(tier));
             add_cell(&table, "%s", reason_names[reason]);
             add_cell(&table, "%" PRIu64, counts[tier][reason]);
         }

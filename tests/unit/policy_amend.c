@@ -93,6 +93,13 @@ static int pick(GRand *random, int count)
     return g_rand_int_range(random, 0, count);
 }
 
+/* The fixture names no extra tier. */
+static enum tier pick_tier(GRand *random)
+{
+    enum tier tier = pick(random, TIER_COUNT - EXTRA_TIERS);
+    return tier < TIER_EXTRA_1 ? tier : tier + EXTRA_TIERS;
+}
+
 static void change_profile(struct override *record, GRand *random)
 {
     static const char *const zones[] = {"UTC", "Asia/Tokyo", "America/New_York"};
@@ -152,7 +159,7 @@ static struct override *random_change(GRand *random, uint32_t now)
     uint32_t until = now + 1 + pick(random, 100);
     int choice = pick(random, 1000);
     if (choice < 2) {
-        record = overrides_edit_tier(fixture.overrides, pick(random, TIER_COUNT));
+        record = overrides_edit_tier(fixture.overrides, pick_tier(random));
         change_profile(record, random);
     } else if (choice < 20) {
         record = overrides_edit_mode(fixture.overrides);
@@ -164,7 +171,7 @@ static struct override *random_change(GRand *random, uint32_t now)
                                         (struct network){address_mask(first, prefix), prefix});
         override_block(record, until, NULL);
     } else {
-        enum tier tier = pick(random, TIER_COUNT);
+        enum tier tier = pick_tier(random);
         struct key key = key_numbered(tier, pick(random, KEYS));
         record = overrides_edit_key(fixture.overrides, &key);
         change_key(record, random, until);
