@@ -178,7 +178,11 @@ static int run_check(struct call *call)
 
 static int run_acquire(struct call *call)
 {
-    leases = reallocarray(leases, lease_count + 1, sizeof *leases);
+    static size_t room;
+    if (lease_count == room) {
+        room = 2 * room + 1;
+        leases = reallocarray(leases, room, sizeof *leases);
+    }
     if (!leases)
         give_up("acquire", "out of memory");
     call->lease = &leases[lease_count];
