@@ -16,6 +16,7 @@ python: $(PYTHON_NATIVE)
 	$(AM_V_at)test '$(srcdir)' = . || ln -sf '$(abs_srcdir)'/client/python/slotgate/*.py $(<D)
 
 check_DATA += python
+bench: python
 CLEANFILES += $(PYTHON_NATIVE)
 EXTRA_DIST += client/python/native client/python/pyproject.toml client/python/setup.py \
 	client/python/MANIFEST.in $(wildcard $(srcdir)/client/python/slotgate/*.py*) \

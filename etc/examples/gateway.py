@@ -49,20 +49,21 @@ async def describe(request):
 
 async def relay(reply, lease, input_tokens, wants_usage):
     """A stream that is cut never gets its usage, so each chunk is noted as a token."""
-    output_tokens = 0
+    output_tokens, usage = 0, None
     try:
         async for line in reply.aiter_lines():
             if not line.startswith("data:"):
                 continue
             data = line.removeprefix("data:").strip()
             chunk = {} if data == "[DONE]" else json.loads(data)
-            if chunk.get("usage"):
-                lease.settle(chunk["usage"])
-                if not wants_usage and not chunk["choices"]:
-                    continue
-            elif chunk.get("choices"):
+            usage = chunk.get("usage") or usage
+            if chunk.get("choices"):
                 output_tokens += 1
                 lease.update(input_tokens=input_tokens, output_tokens=output_tokens)
+            elif data == "[DONE]" and usage:
+                lease.settle(usage)
+            elif chunk.get("usage") and not wants_usage:
+                continue
             yield f"data: {data}\n\n"
     finally:
         await reply.aclose()

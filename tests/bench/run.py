@@ -10,10 +10,11 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from php_rows import PHP_ROWS
+from python_rows import PYTHON_ROWS
 from rows import ROWS
 from stage import Stage
 
-ROWS |= PHP_ROWS
+ROWS |= PHP_ROWS | PYTHON_ROWS
 
 
 def read_options():

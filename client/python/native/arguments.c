@@ -157,11 +157,7 @@ static bool read_unusual_text(struct arguments *arguments, enum parameter which,
 
 bool arguments_keys(struct arguments *arguments, slotgate_request *request)
 {
-    /* A copy compiles to plain stores, and zeroing to a string instruction that is slow to start.
-     */
-    static slotgate_request blank;
-    __asm__("" : "+m"(blank));
-    *request = blank;
+    *request = (slotgate_request){0};
     for (uint32_t left = arguments->given & TEXT_PARAMETERS; left; left &= left - 1) {
         enum parameter which = (enum parameter)__builtin_ctz(left);
         PyObject *value = arguments->values[which];

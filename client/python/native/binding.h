@@ -18,7 +18,7 @@
 
 /* The parts of the package that are written in Python. */
 struct imports {
-    PyObject *refused, *quota, *mapping, *decimal, *to_dollars, *to_nanodollars;
+    PyObject *refused, *quota, *mapping, *decimal, *time, *to_dollars, *to_nanodollars;
 };
 extern struct imports imports;
 

@@ -89,7 +89,7 @@ static PyObject *check(struct gate *self, PyObject *const *values, Py_ssize_t co
     return result < 0 ? decision_raise(decision, result) : &decision->base;
 }
 
-/* Returns the lease if it is admitted, and otherwise the decision, which may ask for a pause. */
+/* Returns the lease, or else the decision, which is then `refusal` too and may ask for a pause. */
 static PyObject *try_once(struct gate *self, const struct arguments *arguments,
                           const slotgate_request *request, struct decision **refusal)
 {
@@ -138,14 +138,13 @@ static double monotonic_ms(void)
     return (double)now.tv_sec * 1e3 + (double)now.tv_nsec * 1e-6;
 }
 
-/* Fails if a signal's handler raises, as Ctrl-C's does. */
+/* By time.sleep, which gevent replaces. Fails if a signal's handler raises, as Ctrl-C's does. */
 static bool sleep_at_most(double seconds)
 {
     seconds = seconds < longest_sleep_seconds ? seconds : longest_sleep_seconds;
-    PyThreadState *thread = PyEval_SaveThread();
-    nanosleep(&(struct timespec){.tv_nsec = (long)(seconds * 1e9) + 1}, NULL);
-    PyEval_RestoreThread(thread);
-    return PyErr_CheckSignals() == 0;
+    PyObject *slept = PyObject_CallMethod(imports.time, "sleep", "d", seconds);
+    Py_XDECREF(slept);
+    return slept && PyErr_CheckSignals() == 0;
 }
 
 static PyObject *acquire(struct gate *self, PyObject *const *values, Py_ssize_t count,

@@ -5,8 +5,7 @@
 #include <structmember.h>
 
 static PyTypeObject *lease_type;
-/* A lease is too large for Python's small-object allocator, and most die before the next is made.
- */
+/* A lease is too large for Python's own allocator, and most die before the next is made. */
 static struct lease *spare_block;
 /* Counted by libc's hook, since some servers fork without running Python's. */
 static unsigned forks;

@@ -77,7 +77,8 @@ static bool import_all(void)
            import("slotgate._values", "to_dollars", &imports.to_dollars) &&
            import("slotgate._values", "to_nanodollars", &imports.to_nanodollars) &&
            import("collections.abc", "Mapping", &imports.mapping) &&
-           import("decimal", "Decimal", &imports.decimal);
+           import("decimal", "Decimal", &imports.decimal) &&
+           (imports.time = PyImport_ImportModule("time"));
 }
 
 static PyMethodDef functions[] = {

@@ -1,7 +1,7 @@
 """The gate: the extension's calls, with the forms that are easier to write in Python."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ._admin import Admin
 from ._decorator import Decorator
@@ -30,30 +30,34 @@ class Gate(BaseGate):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def acquire_async(
-        self,
-        *,
-        ip: Key | None = None,
-        token: Key | None = None,
-        user: Key | None = None,
-        channel: Key | None = None,
-        group: Key | None = None,
-        model: Key | None = None,
-        token_plan: Key | None = None,
-        user_plan: Key | None = None,
-        requests: int | None = None,
-        input_tokens: int | None = None,
-        output_tokens: int | None = None,
-        cost: Dollars | None = None,
-        priority: Priority | None = None,
-        id: Key | None = None,
-        wait: float | None = None,
-        ttl: float | None = None,
-    ) -> PendingLease:
-        """As `acquire`, for `async with` or `await`. Waiting leaves the loop free."""
-        arguments = dict(locals())
-        del arguments["self"]
-        return PendingLease(self, arguments)
+    if TYPE_CHECKING:  # passing on every default would take longer than the call itself
+
+        def acquire_async(
+            self,
+            *,
+            ip: Key | None = None,
+            token: Key | None = None,
+            user: Key | None = None,
+            channel: Key | None = None,
+            group: Key | None = None,
+            model: Key | None = None,
+            token_plan: Key | None = None,
+            user_plan: Key | None = None,
+            requests: int | None = None,
+            input_tokens: int | None = None,
+            output_tokens: int | None = None,
+            cost: Dollars | None = None,
+            priority: Priority | None = None,
+            id: Key | None = None,
+            wait: float | None = None,
+            ttl: float | None = None,
+        ) -> PendingLease: ...
+
+    else:
+
+        def acquire_async(self, **arguments):
+            """As `acquire`, for `async with` or `await`. Waiting leaves the loop free."""
+            return PendingLease(self, arguments)
 
     def limit(
         self,

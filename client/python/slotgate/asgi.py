@@ -2,10 +2,12 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, MutableMapping
+from contextvars import Context
 from inspect import isawaitable
 from typing import Any, TypeAlias
+from weakref import WeakKeyDictionary
 
-from ._errors import Error, HTTPError, Refused
+from ._errors import Error, HTTPError, LeaseClosed, Refused
 from ._middleware import LEASE_KEY, Answer, BaseMiddleware, body_too_large
 from ._native import Decision, Lease
 from ._values import Arguments
@@ -120,21 +122,20 @@ class _Response:
         "_has_sent",
         "_lease",
         "_overdue",
+        "_peers",
         "_request",
         "_send",
         "_status",
-        "_tick_seconds",
-        "_timer",
         "_watcher",
     )
 
-    def __init__(self, request: Request, lease: Lease, ttl: float | None, send: Send) -> None:
+    def __init__(self, request: Request, lease: Lease, send: Send) -> None:
         self._request, self._lease, self._send = request, lease, send
         self._status = 0
         self._has_sent = self._ended = self._overdue = False
         self._watcher: asyncio.Task[None] | None = None
-        self._tick_seconds = min(_TICK_SECONDS, float(ttl) / 3) if ttl else _TICK_SECONDS
-        self._timer = asyncio.get_running_loop().call_later(self._tick_seconds, self._tick)
+        self._peers = _responses_of(asyncio.get_running_loop())
+        self._peers.add(self)
 
     def send(self, message: Message) -> Awaitable[None]:
         if message["type"] == "http.response.start":
@@ -149,25 +150,45 @@ class _Response:
             self._has_sent = self._ended = True
         return self._send(message)
 
-    def _tick(self) -> None:
+    def tick(self) -> None:
         """Until the response begins, the application is at work and keeps its seats regardless."""
         if self._overdue:
             return self.finish(raised=False)
         # One more tick lets the application settle in the segment, and not late, by the socket.
         self._overdue = self._ended or bool(self._status and self._request._hung_up)
         self._lease._renew()
-        loop = asyncio.get_running_loop()
         if self._status and not self._overdue and not self._watcher:
-            self._watcher = loop.create_task(self._request._watch())
-        self._timer = loop.call_later(self._tick_seconds, self._tick)
+            self._watcher = asyncio.create_task(self._request._watch())
 
     def finish(self, raised: bool) -> None:
         """A body that was cut short, by either side, has cost something."""
-        self._timer.cancel()
+        self._peers.discard(self)
         if self._watcher:
             self._watcher.cancel()
         broke = raised and not self._has_sent and not self._request._hung_up
         self._lease._finish(broke or self._status >= 400)
+
+
+# A loop's responses share one timer, since a timer each would cost more than the lease does.
+_responses: WeakKeyDictionary[asyncio.AbstractEventLoop, set[_Response]] = WeakKeyDictionary()
+
+
+def _responses_of(loop: asyncio.AbstractEventLoop) -> set[_Response]:
+    responses = _responses.get(loop)
+    if responses is None:
+        responses = _responses[loop] = set()
+        # In a context of its own, or the timer would keep this request's variables alive.
+        loop.call_later(_TICK_SECONDS, _tick, loop, context=Context())
+    return responses
+
+
+def _tick(loop: asyncio.AbstractEventLoop) -> None:
+    if not _responses[loop]:
+        del _responses[loop]
+        return
+    loop.call_later(_TICK_SECONDS, _tick, loop)
+    for response in list(_responses[loop]):
+        response.tick()
 
 
 Describe: TypeAlias = Callable[[Request], Arguments | None | Awaitable[Arguments | None]]
@@ -185,31 +206,30 @@ class Middleware(BaseMiddleware[App, Describe]):
             return await self.app(scope, receive, send)
         request = Request(scope, receive, self)
         try:
-            lease, ttl = await self._admit(request)
+            lease = await self._admit(request)
         except Error as error:
-            lease = ttl = None
+            lease = None
             if answer := self._answer_failure(error):
                 return await _send_answer(answer, send)
         scope[LEASE_KEY] = lease
         if lease is None:
             return await self.app(scope, request._receive_for_app, send)
-        response, raised = _Response(request, lease, ttl, send), False
+        response, raised = _Response(request, lease, send), False
         try:
             await self.app(scope, request._receive_for_app, response.send)
-        except ClientDisconnected:
-            pass
-        except Exception:
+        except Exception as error:
             raised = True
-            raise
+            if not (request._hung_up and isinstance(error, (ClientDisconnected, LeaseClosed))):
+                raise
         finally:
             response.finish(raised)
 
-    async def _admit(self, request: Request) -> tuple[Lease | None, float | None]:
+    async def _admit(self, request: Request) -> Lease | None:
         described: Any = self._describe(request) if self._describe else {}
         if type(described) is not dict and isawaitable(described):
             described = await described
         if described is None:
-            return None, None
+            return None
         arguments: Mapping[str, Any] = {"ip": request.ip, "token": request.token, **described}
         gate = self._gate or self._open_gate()
         outcome = gate._try_acquire(**arguments)
@@ -217,7 +237,7 @@ class Middleware(BaseMiddleware[App, Describe]):
             outcome = await wait_for_room(gate, arguments, outcome)
         if isinstance(outcome, Decision):
             raise Refused(outcome)
-        return outcome, arguments.get("ttl")
+        return outcome
 
 
 async def _send_answer(answer: Answer, send: Send) -> None:

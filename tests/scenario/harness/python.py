@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -15,6 +16,7 @@ PYTHON = "/usr/bin/python3"
 PACKAGE_PATH = BUILD / "client/python"
 SCRIPTS = ROOT / "tests/scenario/python"
 EXAMPLES = ROOT / "etc/examples"
+CONDA_PACKAGES = ["python=3.12", "openai", "limits>=5,<6", "redis-py"]
 
 
 @cache
@@ -24,9 +26,20 @@ def sanitizer():
     return next((word for word in needed.split() if "/libasan" in word), None)
 
 
-def python_command(*arguments):
+@cache
+def conda_python():
+    """A newer Python, with the packages that Debian lacks. The first call installs it."""
+    folder = BUILD / "conda"
+    if not (folder / "bin/python").exists():
+        assert shutil.which("micromamba"), f"micromamba is needed, to install {CONDA_PACKAGES}"
+        create = ["micromamba", "create", "-qy", "-p", folder, "-c", "conda-forge"]
+        subprocess.run([*create, *CONDA_PACKAGES], check=True)
+    return folder / "bin/python"
+
+
+def python_command(*arguments, python=PYTHON):
     """ASan must load before Python does, and would report what the interpreter never frees."""
-    words = ["env", f"PYTHONPATH={PACKAGE_PATH}", PYTHON, "-B", *arguments]
+    words = ["env", f"PYTHONPATH={PACKAGE_PATH}", python, "-B", *arguments]
     if not sanitizer():
         return words
     settings = 'ASAN_OPTIONS="$ASAN_OPTIONS:detect_leaks=0" PYTHONMALLOC=malloc'
