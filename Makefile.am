@@ -14,7 +14,7 @@ dist_man_MANS =
 BUILT_SOURCES =
 CLEANFILES =
 TESTS =
-EXTRA_DIST = autogen.sh LICENSE
+EXTRA_DIST = autogen.sh LICENSE README.md CHANGELOG.md docs
 
 include proto/local.mk
 include client/local.mk

@@ -135,6 +135,15 @@ static int move_lease(struct call *call, struct ticket *ticket)
     return 0;
 }
 
+/* The lease keeps the name of its model in the segment. */
+static bool read_model(struct worker *worker, const struct ticket *ticket, struct key *model)
+{
+    struct lease lease;
+    return ticket_find(worker, ticket, ticket->serial, &lease) &&
+           table_read_key(worker, TIER_MODEL,
+                          worker_slot(worker, *lease_key(lease.record, TIER_MODEL)), model);
+}
+
 int slotgate_reroute(slotgate *gate, slotgate_lease *lease, const slotgate_request *request,
                      slotgate_decision *decision)
 {
@@ -148,6 +157,9 @@ int slotgate_reroute(slotgate *gate, slotgate_lease *lease, const slotgate_reque
         return fail(result < 0 ? result : SLOTGATE_ERROR_NO_SEGMENT, request, decision);
 
     slotgate_request leased = *request;
+    struct key model;
+    if (read_model(worker, ticket, &model))
+        leased.model = (slotgate_text){model.name.bytes, model.name.size};
     leased.requests = ticket->requests;
     leased.ttl_ms = (uint32_t)(ticket->ttl_ns / NS_PER_MS);
     leased.input_tokens = ticket->estimate.input_tokens;
@@ -159,7 +171,11 @@ int slotgate_reroute(slotgate *gate, slotgate_lease *lease, const slotgate_reque
     call.avoided_channel = ticket->channel_tag;
     if ((result = call_decide(&call)) == 0)
         result = move_lease(&call, ticket);
-    return conclude(&call, result, decision);
+    conclude(&call, result, decision);
+    if (decision)
+        decision->model = decision->original_model =
+            decision_keep(leased.model, request->model, decision->storage);
+    return result;
 }
 
 int slotgate_cooldown(slotgate *gate, slotgate_text channel, uint32_t duration_ms)

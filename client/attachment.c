@@ -70,7 +70,7 @@ static int open_checked(const struct attachment *attachment, const char *path, i
 
 static const struct policy *map_policy(const struct attachment *attachment)
 {
-    struct stat status;
+    struct stat status = {0};
     int file = open_checked(attachment, attachment->policy_path, O_RDONLY, &status);
     if (file < 0)
         return NULL;
@@ -110,7 +110,7 @@ static void *map_aligned(int file, size_t size)
 
 static int map_segment(struct attachment *attachment)
 {
-    struct stat status;
+    struct stat status = {0};
     int file = open_checked(attachment, attachment->path, O_RDWR, &status);
     if (file < 0)
         return file;
@@ -248,7 +248,7 @@ static void take_record(struct attachment *attachment, struct worker *worker, ui
  * no child inherits it, and no stray close drops it. */
 int attachment_join(struct attachment *attachment, struct worker *worker, void **lock)
 {
-    struct stat status;
+    struct stat status = {0};
     *worker = (struct worker){0};
     int file = open_checked(attachment, attachment->path, O_RDWR, &status);
     if (file < 0)

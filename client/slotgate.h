@@ -177,8 +177,8 @@ int slotgate_cancel(slotgate *gate, slotgate_lease *lease);
  * corrects an estimated booking. */
 int slotgate_abandon(slotgate *gate, slotgate_lease *lease, bool failed);
 
-/* Moves the lease to the request's `channel`, or to another channel of its `group`, for its
- * `model`. Only channel limits are judged. After a refusal the lease is as it was. */
+/* Moves the lease to the request's `channel`, or to another channel of its `group`. It keeps its
+ * model, and only channel limits are judged. After a refusal the lease is as it was. */
 int slotgate_reroute(slotgate *gate, slotgate_lease *lease, const slotgate_request *request,
                      slotgate_decision *decision);
 /* Refuses the channel to all workers for this long. It never shortens a cooldown. */

@@ -156,5 +156,7 @@ static inline void decision_start(slotgate_decision *decision, const slotgate_re
 
 /* tell.c */
 void call_describe(const struct call *call, slotgate_decision *decision);
+/* Copies a name that is not the request's own, as the policy may be unmapped by the next call. */
+slotgate_text decision_keep(slotgate_text chosen, slotgate_text asked, char *storage);
 /* count.c */
 void call_count(const struct call *call);

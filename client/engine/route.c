@@ -48,7 +48,6 @@ static int find_candidates(const struct call *call, struct candidates *candidate
                          (int)name.size, name.data);
     const struct policy_group *group = policy_at(policy, found);
     const struct policy_channel *channels = policy_at(policy, group->channels.first);
-    candidates->count = candidates->weight = 0;
     for (uint32_t i = 0; i < group->channels.count; i++) {
         if (serves(call, &channels[i])) {
             candidates->list[candidates->count++] = &channels[i];
@@ -79,6 +78,7 @@ static slotgate_text draw_channel(const struct call *call, struct candidates *ca
 static int judge_in_group(struct call *call)
 {
     struct candidates candidates;
+    candidates.count = candidates.weight = 0;
     int result = find_candidates(call, &candidates);
     if (result < 0)
         return result;

@@ -78,8 +78,7 @@ static void describe_tightest(const struct call *call, const struct claim *rival
         describe_limit(call, rival, decision);
 }
 
-/* The policy may be unmapped by the next call, so a name from it is copied. */
-static slotgate_text keep(slotgate_text chosen, slotgate_text asked, char *storage)
+slotgate_text decision_keep(slotgate_text chosen, slotgate_text asked, char *storage)
 {
     if (chosen.data == asked.data)
         return asked;
@@ -103,9 +102,9 @@ void call_describe(const struct call *call, slotgate_decision *decision)
     if (!decision->allowed && verdict->longest.wait_ns != WAIT_NEVER)
         decision->retry_after = (double)(int64_t)verdict->longest.wait_ns * 1e-9;
     decision->downgraded = call_is_downgraded(call);
-    decision->model = keep(call->model, request->model, decision->storage);
+    decision->model = decision_keep(call->model, request->model, decision->storage);
     decision->channel =
-        keep(call->channel, request->channel, decision->storage + SWITCHED_NAME_MAX + 1);
+        decision_keep(call->channel, request->channel, decision->storage + SWITCHED_NAME_MAX + 1);
 
     const struct claim *tightest = decision->allowed ? NULL : verdict->refusal.claim, *quota = NULL;
     for (const struct claim *claim = call->claims; claim < call->claims + call->claim_count;

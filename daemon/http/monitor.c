@@ -193,7 +193,12 @@ static void answer_health(G_GNUC_UNUSED const struct http_request *request,
     const struct monitor *monitor = context;
     struct ledger_health health;
     ledger_health(monitor->ledger, &health);
-    if (health.failing) {
+    if (segment_is_removed(monitor->segment)) {
+        reply->status = STATUS_UNAVAILABLE;
+        g_string_assign(
+            reply->body,
+            "the segment's file was removed, so new workers cannot attach: restart slotgated\n");
+    } else if (health.failing) {
         reply->status = STATUS_UNAVAILABLE;
         g_string_printf(reply->body, "the ledger is failing: %s\n", health.last_error);
     } else {

@@ -36,7 +36,9 @@ static void add_charge(const struct worker *worker, struct reading *reading,
                        const struct hold *hold, uint64_t amount)
 {
     struct cell *cell = worker_cell(worker, hold->status.cell);
-    uint32_t shape = cell ? *(volatile uint32_t *)&cell->shape : 0;
+    if (!cell)
+        return;
+    uint32_t shape = *(volatile uint32_t *)&cell->shape;
     unsigned tier = *(const volatile uint8_t *)&hold->tier;
     const struct key *key = subject_is_quota_shape(shape) && tier < TIER_COUNT && !hold->dropped
                                 ? read_key(worker, reading, tier, cell->owner)

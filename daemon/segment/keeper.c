@@ -132,6 +132,8 @@ static void *run(void *context)
             g_cond_wait_until(&keeper->wake, &keeper->lock, g_get_monotonic_time() + ROUND_US);
     }
     g_mutex_unlock(&keeper->lock);
+    /* Workers then look at once for a new segment. */
+    keeper->segment->header->heartbeat_ns = 0;
     return NULL;
 }
 

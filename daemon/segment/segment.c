@@ -1,5 +1,6 @@
 /* Opens the segment, and puts policies in force. */
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "daemon/log.h"
@@ -188,6 +189,12 @@ slotgate *segment_gate(struct segment *segment)
 uint64_t segment_id(const struct segment *segment)
 {
     return gate_attachment(segment->gate)->id;
+}
+
+bool segment_is_removed(const struct segment *segment)
+{
+    struct stat status;
+    return segment->path && fstat(segment->file, &status) == 0 && status.st_nlink == 0;
 }
 
 /* The segment's clock starts near zero, as after a boot, and keeps step with whole seconds. */

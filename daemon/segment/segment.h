@@ -57,7 +57,10 @@ slotgate *segment_gate(struct segment *segment);
 /* Random, and new for each segment. A lease's serial is unique within it. */
 uint64_t segment_id(const struct segment *segment);
 
-/* For a private segment, which has no keeper: sets this thread's clocks to a Unix time, which must
- * not go back, and does one round of the keeper's work when asked. */
+/* Whether someone has removed the segment's file, so that no new worker can attach. */
+bool segment_is_removed(const struct segment *segment);
+
+/* For a private segment, which has no keeper, after a publish: sets this thread's clocks to a Unix
+ * time, which must not go back, and does one round of the keeper's work when asked. */
 void segment_set_time(struct segment *segment, uint64_t unix_ns);
 void segment_tend(struct segment *segment);

@@ -183,3 +183,10 @@ def test_the_manual_matches_what_is_served(daemon):
     rules = [{"alert": "Example", "expr": " ".join(alert)} for alert in alerts]
     (daemon.folder / "rules").write_text(json.dumps({"groups": [{"name": "x", "rules": rules}]}))
     promtool("check", "rules", daemon.folder / "rules")
+
+
+def test_health_fails_when_the_segment_is_removed(daemon):
+    daemon.start().remove_segment()
+    health = daemon.get("/healthz")
+    assert health.status == 503 and "removed" in health.text
+    assert daemon.restart().get("/healthz").status == 200

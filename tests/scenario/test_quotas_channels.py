@@ -5,7 +5,17 @@ from collections import Counter
 
 import pytest
 from harness import eventually, race
-from policies import REASONS, every_kind, limit, limited, listed, standing, tokens, used_and_held
+from policies import (
+    PRICES,
+    REASONS,
+    every_kind,
+    limit,
+    limited,
+    listed,
+    standing,
+    tokens,
+    used_and_held,
+)
 
 pytestmark = pytest.mark.usefixtures("small_room")
 
@@ -95,3 +105,20 @@ def test_a_group_passes_over_a_blocked_channel(daemon):
     worker = daemon.start(group(a="", b="")).worker()
     daemon.command("block", "channel", "a")
     assert picks(worker, 20) == {"b": 20}
+
+
+def test_a_lease_rerouted_for_another_model_is_never_booked_at_the_old_price(daemon):
+    worker = daemon.start(PRICES + limited("user", 'quota = "$1";')).worker()
+    lease = worker.acquire(user="ann", model="small", channel="a", input_tokens=1000)
+    moved = worker.reroute(lease, channel="b", model="big")
+    assert worker.settle(lease, usage=tokens(1000), durable=True)
+    [row] = daemon.json("report", "--by", "model")["rows"]
+    assert row["key"] == moved.model == "small"
+
+
+def test_a_reroute_keeps_to_the_leases_model(daemon):
+    serves = 'models = [ "gpt*" ];'
+    config = group(a=serves, b='models = [ "claude*" ]; weight = 100;', c=serves)
+    worker = daemon.start(config).worker()
+    for _ in range(5):
+        assert worker.reroute(worker.acquire(channel="a", model="gpt-4"), group="g").channel == "c"
