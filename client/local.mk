@@ -46,3 +46,5 @@ client_libclient_la_SOURCES += client/gate.c client/gate.h
 client_libclient_la_SOURCES += client/admit.c client/settle.c client/ticket.h
 include client/engine/local.mk
 dist_man_MANS += docs/man/slotgate.1
+client_cli_slotgate_SOURCES += client/cli/top.c client/cli/top.h
+client_cli_slotgate_SOURCES += client/cli/top_view.c client/cli/top_view.h

@@ -5,11 +5,15 @@
 #include <unistd.h>
 
 #include "daemon/alerts/alerts.h"
+#include "daemon/control/call.h"
 #include "daemon/control/server.h"
 #include "daemon/control/socket_file.h"
 #include "daemon/http/check.h"
 #include "daemon/http/monitor.h"
+#include "daemon/insight/forecasts.h"
 #include "daemon/insight/samples.h"
+#include "daemon/insight/traffic.h"
+#include "daemon/ledger/feed.h"
 #include "daemon/log.h"
 #include "daemon/simulate/simulate.h"
 
@@ -42,8 +46,10 @@ struct parts {
     ev_signal terminate, interrupt, hang_up;
     struct segment *segment;
     struct ledger *ledger;
+    struct forecasts *forecasts;
     struct alerts *alerts;
     struct samples *samples;
+    struct traffic *traffic;
     struct monitor *monitor;
     struct http *http;
     struct check *check;
@@ -114,13 +120,17 @@ static bool start_gate(struct parts *parts, struct rules *rules, GError **error)
         return false;
     parts->samples = samples_open(parts->loop, parts->segment);
     log_line(adopted ? "adopted the segment, with its counters" : "made a new segment");
+    parts->forecasts = forecasts_open(parts->loop, parts->segment, rules_config(rules)->state_dir);
     parts->alerts = alerts_open(parts->loop, parts->segment, parts->ledger);
+    forecasts_start(parts->forecasts, ledger_feed(parts->ledger), parts->alerts);
+    parts->traffic = traffic_open(parts->loop, parts->segment, parts->samples, parts->alerts);
     return true;
 }
 
 static bool start_http(struct parts *parts, const struct config_http *settings, GError **error)
 {
-    parts->monitor = monitor_open(parts->loop, parts->segment, parts->ledger, parts->samples);
+    parts->monitor =
+        monitor_open(parts->loop, parts->segment, parts->ledger, parts->traffic, parts->forecasts);
     if (!settings->enabled)
         return true;
     parts->http = http_open(parts->loop, &settings->address.any, error);
@@ -142,8 +152,14 @@ static bool start_check(struct parts *parts, struct rules *rules, GError **error
 static bool start_socket(struct parts *parts, struct rules *rules, GError **error)
 {
     const char *path = rules_config(rules)->socket;
-    parts->control = control_open(parts->loop, rules, parts->segment, parts->ledger, on_reloaded,
-                                  parts->monitor);
+    struct services services = {
+        .rules = rules,
+        .segment = parts->segment,
+        .ledger = parts->ledger,
+        .forecasts = parts->forecasts,
+        .traffic = parts->traffic,
+    };
+    parts->control = control_open(parts->loop, &services, on_reloaded, parts->monitor);
     parts->server = server_open(parts->loop, path, parts->control, rules, error);
     if (parts->server)
         log_line("ready on %s", path);
@@ -159,7 +175,9 @@ static void close_parts(struct parts *parts)
     http_close(parts->http);
     control_close(parts->control);
     monitor_close(parts->monitor);
+    traffic_close(parts->traffic);
     alerts_close(parts->alerts);
+    forecasts_close(parts->forecasts);
     samples_close(parts->samples);
     ledger_close(parts->ledger);
     if (parts->segment)

@@ -3,6 +3,8 @@
 #include "metrics/catalog.h"
 
 // clang-format off
+#define QUOTA_LABELS {"tier", "key", "quota", "unit", "model"}
+
 const struct metric_family metric_catalog[METRIC_COUNT] = {
     [METRIC_DECISIONS] = {"slotgate_decisions_total",
         "Requests admitted and rejected.", {"outcome"}},
@@ -17,6 +19,38 @@ const struct metric_family metric_catalog[METRIC_COUNT] = {
         "Estimated requests of the busiest keys, over about a minute.", {"tier", "key"}},
     [METRIC_HOT_REJECTIONS] = {"slotgate_hot_key_rejections_per_second",
         "Estimated rejections of the most rejected keys, over about a minute.", {"tier", "key"}},
+    [METRIC_LISTED_REQUESTS] = {"slotgate_listed_key_requests_per_second",
+        "Estimated requests of the keys that the config or an admin names.", {"tier", "key"}},
+    [METRIC_LISTED_REJECTIONS] = {"slotgate_listed_key_rejections_per_second",
+        "Estimated rejections of the keys that the config or an admin names.", {"tier", "key"}},
+    [METRIC_SURGES] = {"slotgate_surges_total",
+        "Times that a key's requests rose far above its own baseline.", {"tier"}},
+
+    [METRIC_QUOTA_SHARE] = {"slotgate_quota_used_ratio",
+        "What is used of a quota in this period, where 1 is all of it.", QUOTA_LABELS},
+    [METRIC_QUOTA_LIMIT] = {"slotgate_quota_limit",
+        "A quota's amount with its top-ups, in its unit.", QUOTA_LABELS},
+    [METRIC_QUOTA_RESET] = {"slotgate_quota_reset_timestamp_seconds",
+        "Unix time at which a quota's period ends.", QUOTA_LABELS},
+    [METRIC_QUOTA_FORECAST_SHARE] = {"slotgate_quota_forecast_used_ratio",
+        "Forecast use of a quota at its period's end, if nothing were refused.", QUOTA_LABELS},
+    [METRIC_QUOTA_RUNS_OUT] = {"slotgate_quota_forecast_exhaustion_timestamp_seconds",
+        "Unix time at which a quota will run out, if that is before its reset.", QUOTA_LABELS},
+    [METRIC_QUOTA_HISTORIES] = {"slotgate_quota_histories",
+        "Quotas whose history is kept for forecasts.", {0}},
+
+    [METRIC_MODEL_LEASES] = {"slotgate_model_open_leases",
+        "Calls in progress, by model.", {"model"}},
+    [METRIC_MODEL_TOKENS] = {"slotgate_model_tokens_total",
+        "LLM tokens booked, by model.", {"model", "direction"}},
+    [METRIC_MODEL_DOLLARS] = {"slotgate_model_dollars_total",
+        "Cost booked, in US dollars, by model.", {"model"}},
+    [METRIC_CHANNEL_LEASES] = {"slotgate_channel_open_leases",
+        "Calls in progress, by channel.", {"channel"}},
+    [METRIC_CHANNEL_TOKENS] = {"slotgate_channel_tokens_total",
+        "LLM tokens booked, by channel.", {"channel", "direction"}},
+    [METRIC_CHANNEL_DOLLARS] = {"slotgate_channel_dollars_total",
+        "Cost booked, in US dollars, by channel.", {"channel"}},
 
     [METRIC_KEYS] = {"slotgate_keys",
         "Keys that have a slot in the segment.", {"tier"}},

@@ -1,10 +1,9 @@
 /* Writes samples in Prometheus's text format, whatever bytes their labels hold. */
 #include "metrics/exposition.h"
 
-#include <stdbool.h>
-
 struct series {
     char *labels; /* as written, braces included */
+    guint hash;   /* of those */
     double value;
 };
 
@@ -50,9 +49,12 @@ static char *format_labels(const struct metric_family *family, const struct labe
 
 static struct series *find_series(GArray *all, const char *labels)
 {
-    for (guint i = 0; i < all->len; i++)
-        if (g_str_equal(g_array_index(all, struct series, i).labels, labels))
-            return &g_array_index(all, struct series, i);
+    guint hash = g_str_hash(labels);
+    for (guint i = 0; i < all->len; i++) {
+        struct series *series = &g_array_index(all, struct series, i);
+        if (series->hash == hash && g_str_equal(series->labels, labels))
+            return series;
+    }
     return NULL;
 }
 
@@ -61,7 +63,8 @@ void exposition_add(struct exposition *page, enum metric metric, const struct la
 {
     if (!page->series[metric])
         page->series[metric] = g_array_new(FALSE, FALSE, sizeof(struct series));
-    struct series added = {format_labels(&metric_catalog[metric], labels), value};
+    char *text = format_labels(&metric_catalog[metric], labels);
+    struct series added = {text, g_str_hash(text), value};
     struct series *same = find_series(page->series[metric], added.labels);
     if (same) {
         same->value += value;
@@ -69,6 +72,12 @@ void exposition_add(struct exposition *page, enum metric metric, const struct la
     } else {
         g_array_append_val(page->series[metric], added);
     }
+}
+
+bool exposition_has(const struct exposition *page, enum metric metric, const struct label *labels)
+{
+    g_autofree char *text = format_labels(&metric_catalog[metric], labels);
+    return page->series[metric] && find_series(page->series[metric], text);
 }
 
 static void append_heading(GString *text, const struct metric_family *family)

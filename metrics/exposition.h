@@ -2,6 +2,7 @@
 #pragma once
 
 #include <glib.h>
+#include <stdbool.h>
 
 #include "metrics/catalog.h"
 
@@ -26,5 +27,6 @@ static inline struct label label_of(const char *string)
 /* `labels` has a value for each of the metric's labels. A series given twice is summed. */
 void exposition_add(struct exposition *page, enum metric metric, const struct label *labels,
                     double value);
+bool exposition_has(const struct exposition *page, enum metric metric, const struct label *labels);
 /* Appends the text, and leaves the page empty. */
 void exposition_finish(struct exposition *page, GString *text);

@@ -13,10 +13,13 @@ enum { SETS = 128, WAYS = 8 };
 
 /* One request fades below this in three minutes. */
 #define WEIGHT_SHOWN_MIN 0.05
+/* Keeps a key's first request from reading as a high rate. */
+#define SECONDS_MIN 5.0
 
 struct entry {
     uint64_t hash;
     double weight, inherited;
+    double refused, seconds; /* since its arrival, and decayed like the weight */
     uint8_t size;
     char name[HOT_KEY_NAME_MAX];
 };
@@ -50,32 +53,37 @@ static struct entry *own_or_lightest(struct entry *set, uint64_t hash)
     return lightest;
 }
 
-void hot_keys_count(struct hot_keys *keys, const struct key_name *name, double weight)
+void hot_keys_count(struct hot_keys *keys, const struct key_name *name, double weight, bool refused)
 {
     size_t size = MIN(name->size, HOT_KEY_NAME_MAX);
     uint64_t hash = XXH3_64bits_withSeed(name->bytes, size, keys->seed);
     struct entry *entry = own_or_lightest(&keys->entries[hash % SETS * WAYS], hash);
-    if (entry->hash != hash) {
-        entry->hash = hash;
-        entry->inherited = entry->weight;
-        entry->size = (uint8_t)size;
+    if (entry->hash != hash || entry->weight - entry->inherited < WEIGHT_SHOWN_MIN) {
+        *entry = (struct entry){hash, entry->weight, entry->weight, .size = (uint8_t)size};
         memcpy(entry->name, name->bytes, size);
     }
     entry->weight += weight;
+    entry->refused += refused ? weight : 0;
 }
 
 void hot_keys_age(struct hot_keys *keys, double seconds)
 {
     double kept = exp(-seconds / HOT_KEYS_MEMORY_SECONDS);
     for (struct entry *entry = keys->entries; entry < keys->entries + SETS * WAYS; entry++) {
+        if (entry->weight < WEIGHT_SHOWN_MIN / 2) /* or it would end as a slow subnormal */
+            continue;
         entry->weight *= kept;
         entry->inherited *= kept;
+        entry->refused *= kept;
+        entry->seconds += (HOT_KEYS_MEMORY_SECONDS - entry->seconds) * (1 - kept);
     }
 }
 
 static struct hot_key describe(const struct entry *entry, double per_second)
 {
-    struct hot_key key = {.name.size = entry->size, .per_second = per_second};
+    struct hot_key key = {.name.size = entry->size,
+                          .per_second = per_second,
+                          .refused_per_second = entry->refused / MAX(entry->seconds, SECONDS_MIN)};
     memcpy(key.name.bytes, entry->name, entry->size);
     return key;
 }
@@ -84,11 +92,14 @@ size_t hot_keys_top(const struct hot_keys *keys, struct hot_key *top, size_t mos
 {
     size_t count = 0;
     for (const struct entry *entry = keys->entries; entry < keys->entries + SETS * WAYS; entry++) {
-        double own = entry->weight - entry->inherited, per_second = own / HOT_KEYS_MEMORY_SECONDS;
+        double own = entry->weight - entry->inherited,
+               per_second = own / MAX(entry->seconds, SECONDS_MIN);
+        if (own < WEIGHT_SHOWN_MIN)
+            continue;
         size_t place = count;
         while (place > 0 && top[place - 1].per_second < per_second)
             place--;
-        if (own < WEIGHT_SHOWN_MIN || place == most)
+        if (place == most)
             continue;
         count += count < most;
         memmove(&top[place + 1], &top[place], (count - place - 1) * sizeof *top);

@@ -4,6 +4,7 @@
 #include "client/cli/command.h"
 #include "client/cli/export.h"
 #include "client/cli/show.h"
+#include "client/cli/top.h"
 
 #define FLAGS(...) ((const struct parameter[]){__VA_ARGS__, {0}})
 
@@ -121,6 +122,13 @@ const struct command commands[] = {
     {.heading = "See what is happening",
      .name = "status", .summary = "show the daemon's health and counts",
      .show = show_status},
+    {.name = "top", .summary = "watch traffic, the busiest keys and the most spent quotas",
+     .flags = {FLAGS(
+         {"--most", "N", "most", PARAMETER_COUNT, "at most this many in each list, up to 50"},
+         {"--history", "STEP", "history", PARAMETER_TEXT,
+          "rates over time, by seconds (ten minutes) or minutes (a day)"})},
+     .examples = "top\ntop --json --history minutes\n",
+     .run = top_run},
     {.name = "usage", .summary = "show a key's limits and what is left, or a whole tier's",
      .operands = {TIER, KEY}, .required = 1,
      .flags = {token_flags, FLAGS(MODEL("that model's counters, where every model counts apart"))},

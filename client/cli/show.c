@@ -17,14 +17,6 @@ static json_t *word_if(const json_t *row, const char *field, const char *word)
     return is_set(row, field) ? json_string(word) : NULL;
 }
 
-/* It takes the line. */
-static void print_line(json_t *line)
-{
-    text_print(stdout, line);
-    putchar('\n');
-    json_decref(line);
-}
-
 static void print_rows(const struct column *columns, const json_t *rows, const char *if_none)
 {
     if (json_array_size(rows))
@@ -92,7 +84,7 @@ void show_status(const json_t *answer)
 
 void show_mode(const json_t *answer)
 {
-    print_line(cell_mode(answer, "mode"));
+    text_print_line(cell_mode(answer, "mode"));
 }
 
 /* --- usage --- */
@@ -127,8 +119,7 @@ static json_t *cell_source(const json_t *row, const char *field)
     return plan;
 }
 
-/* "quota 100,000 tokens/month", as the limit is configured. */
-static json_t *cell_limit(const json_t *row, const char *field)
+json_t *show_limit(const json_t *row, const char *field)
 {
     json_t *limit = cell_join(cell_text(row, "kind"), " ", cell_amount(row, field));
     if (!strcmp(cell_string(row, "unit"), unit_names[UNIT_TOKENS]))
@@ -160,16 +151,28 @@ static json_t *cell_limit_notes(const json_t *row, const char *field)
     return cell_join(notes, ", ", cell_overage(json_object_get(row, "overage")));
 }
 
+static json_t *cell_at_end(const json_t *row, const char *field)
+{
+    return cell_amount(json_object_get(row, "forecast"), field);
+}
+
+static json_t *cell_runs_out(const json_t *row, const char *field)
+{
+    return cell_moment(json_object_get(row, "forecast"), field);
+}
+
 static const struct column limit_columns[] = {
     {"KEY", "key", cell_text, 0},
     {"NAME", "name", cell_text, 0},
-    {"LIMIT", "amount", cell_limit, 0},
+    {"LIMIT", "amount", show_limit, 0},
     {"TOPPED UP", "topped_up", cell_amount, NUMBER_IF_ANY},
     {"USED", "used", cell_amount, NUMBER},
     {"HELD", "held", cell_amount, NUMBER_IF_ANY},
     {"LEFT", "remaining", cell_amount, NUMBER},
     {"OF", "limit", cell_amount, NUMBER},
     {"RESETS", "resets_at", cell_moment, 0},
+    {"FORECAST", "used_at_end", cell_at_end, NUMBER},
+    {"RUNS OUT", "runs_out_at", cell_runs_out, 0},
     {"NOTES", "model", cell_limit_notes, 0},
     {"STATE", "state", cell_text, 0},
     {0},
@@ -232,7 +235,7 @@ void show_usage(const json_t *answer)
 
 void show_price(const json_t *answer)
 {
-    print_line(cell_amount(answer, "cost"));
+    text_print_line(cell_amount(answer, "cost"));
 }
 
 void show_consumed(const json_t *answer)
@@ -243,7 +246,7 @@ void show_consumed(const json_t *answer)
 void show_changed(const json_t *answer, const char *done)
 {
     printf("%s ", is_set(answer, "repeated") ? "Already done under this id, for" : done);
-    print_line(cell_join(cell_subject(answer, "key"), ": ", cell_text(answer, "detail")));
+    text_print_line(cell_join(cell_subject(answer, "key"), ": ", cell_text(answer, "detail")));
     if (is_set(answer, "new_token"))
         puts("No token had that name or hash, so it was taken as a new token's text.");
 }

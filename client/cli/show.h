@@ -3,6 +3,9 @@
 
 #include <jansson.h>
 
+/* A cell: "quota 100,000 tokens/month", where the field has the amount. */
+json_t *show_limit(const json_t *row, const char *field);
+
 void show_status(const json_t *answer);
 void show_mode(const json_t *answer);
 void show_usage(const json_t *answer);

@@ -73,6 +73,13 @@ size_t text_print(FILE *stream, const json_t *string)
     return print_bytes(stream, json_string_value(string), json_string_length(string));
 }
 
+void text_print_line(json_t *line)
+{
+    text_print(stdout, line);
+    putchar('\n');
+    json_decref(line);
+}
+
 enum exit_status text_complain(const char *format, ...)
 {
     char message[MESSAGE_MAX];

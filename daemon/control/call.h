@@ -10,6 +10,10 @@ struct services {
     struct rules *rules;
     struct segment *segment;
     struct ledger *ledger;
+    struct forecasts *forecasts;
+    struct traffic *traffic;
+
+    /* control_open sets these. */
     struct lane *loop, *lookups;
     double started_at;
 };

@@ -24,6 +24,7 @@ static const struct route routes[] = {
     [SLOTGATE__REQUEST__CALL_STATUS] = {MEMBER, ON_LOOP, handle_status, NULL},
     [SLOTGATE__REQUEST__CALL_PRICE] = {MEMBER, ON_LOOP, handle_price, NULL},
     [SLOTGATE__REQUEST__CALL_USAGE] = {MEMBER, ON_LOOKUPS, handle_usage, NULL},
+    [SLOTGATE__REQUEST__CALL_TRAFFIC] = {ADMIN, ON_LOOP, handle_traffic, NULL},
     [SLOTGATE__REQUEST__CALL_OVERRIDES] = {ADMIN, ON_LOOKUPS, handle_overrides, NULL},
     [SLOTGATE__REQUEST__CALL_SET] = {ADMIN, ON_CHANGES, handle_set, NULL},
     [SLOTGATE__REQUEST__CALL_UNSET] = {ADMIN, ON_CHANGES, handle_unset, NULL},
@@ -196,9 +197,8 @@ static void on_expiry_timer(struct ev_loop *loop G_GNUC_UNUSED, ev_timer *timer,
     lane_post(control->lanes[ON_CHANGES], run_expiry, control);
 }
 
-struct control *control_open(struct ev_loop *loop, struct rules *rules, struct segment *segment,
-                             struct ledger *ledger, void (*reloaded)(bool applied, void *context),
-                             void *context)
+struct control *control_open(struct ev_loop *loop, const struct services *services,
+                             void (*reloaded)(bool applied, void *context), void *context)
 {
     struct control *control = g_new0(struct control, 1);
     control->loop = loop;
@@ -208,8 +208,10 @@ struct control *control_open(struct ev_loop *loop, struct rules *rules, struct s
     control->lanes[ON_CHANGES] = lane_open_thread("changes");
     control->lanes[ON_LOOKUPS] = lane_open_thread("lookups");
     control->lanes[ON_REPORTS] = lane_open_thread("reports");
-    control->services = (struct services){
-        rules, segment, ledger, control->lanes[ON_LOOP], control->lanes[ON_LOOKUPS], ev_time()};
+    control->services = *services;
+    control->services.loop = control->lanes[ON_LOOP];
+    control->services.lookups = control->lanes[ON_LOOKUPS];
+    control->services.started_at = ev_time();
     ev_timer_init(&control->expiry, on_expiry_timer, 0, EXPIRY_INTERVAL_SECONDS);
     control->expiry.data = control;
     ev_timer_start(loop, &control->expiry);

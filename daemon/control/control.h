@@ -10,6 +10,7 @@
 #include "proto/slotgate.pb-c.h"
 
 struct control;
+struct services;
 
 struct caller {
     uid_t uid;
@@ -21,9 +22,8 @@ struct caller {
 typedef void control_answered(const Slotgate__Response *response, void *context);
 
 /* `reloaded` is called on the loop after each reload, with whether the file was taken. */
-struct control *control_open(struct ev_loop *loop, struct rules *rules, struct segment *segment,
-                             struct ledger *ledger, void (*reloaded)(bool applied, void *context),
-                             void *context);
+struct control *control_open(struct ev_loop *loop, const struct services *services,
+                             void (*reloaded)(bool applied, void *context), void *context);
 /* Calls `answered` once, on the loop, now or later. The request and the caller's name must last
  * until then. */
 void control_call(struct control *control, const Slotgate__Request *request,

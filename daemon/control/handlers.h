@@ -8,6 +8,7 @@ void handle_consume(struct call *call);
 
 call_handler handle_status, handle_price;
 call_handler handle_usage;
+call_handler handle_traffic;
 call_handler handle_set, handle_unset;
 call_handler handle_block, handle_unblock, handle_cooldown, handle_mode, handle_forget;
 call_handler handle_reset, handle_topup, handle_credit;

@@ -23,6 +23,11 @@ void *reply_list(struct call *call, size_t count)
     return keep(call, g_new(void *, count));
 }
 
+double *reply_numbers(struct call *call, size_t count)
+{
+    return keep(call, g_new(double, count));
+}
+
 char *reply_string(struct call *call, const char *text)
 {
     return keep(call, g_utf8_make_valid(text ? text : "", -1));

@@ -13,6 +13,7 @@
 void *reply_new(struct call *call, const ProtobufCMessageDescriptor *descriptor);
 /* Room for the pointers of a repeated field. */
 void *reply_list(struct call *call, size_t count);
+double *reply_numbers(struct call *call, size_t count);
 /* A copy that is valid UTF-8. NULL gives "". */
 char *reply_string(struct call *call, const char *text);
 ProtobufCBinaryData reply_bytes(struct call *call, const void *bytes, size_t size);

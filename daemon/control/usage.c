@@ -1,8 +1,10 @@
 /* usage: where one key, or each named key of a tier, stands against its limits. */
+#include "daemon/control/usage.h"
+
 #include "daemon/control/handlers.h"
 #include "daemon/control/reply.h"
 #include "daemon/control/subject.h"
-#include "daemon/segment/inspect.h"
+#include "daemon/insight/forecasts.h"
 #include "daemon/tiers.h"
 #include "proto/address_set.h"
 
@@ -23,6 +25,19 @@ static Slotgate__Purse *describe_purse(struct call *call, enum unit unit,
     return purse;
 }
 
+static Slotgate__Forecast *describe_forecast(struct call *call, const struct key *key,
+                                             const struct limit_state *state)
+{
+    struct quota_forecast made;
+    if (!forecasts_predict(call->services->forecasts, key, state, &made))
+        return NULL;
+    Slotgate__Forecast *forecast = REPLY_NEW(call, forecast);
+    forecast->runs_out_at = made.runs_out_at;
+    if (state->period.ends_at != FOREVER)
+        forecast->used_at_end = reply_amount(call, state->limit->unit, made.used_at_end);
+    return forecast;
+}
+
 static void describe_quota(struct call *call, const struct limit_state *state,
                            Slotgate__LimitUsage *usage)
 {
@@ -34,8 +49,9 @@ static void describe_quota(struct call *call, const struct limit_state *state,
         usage->overage = describe_purse(call, limit->unit, &state->spill);
 }
 
-static Slotgate__LimitUsage *describe_limit(struct call *call, const struct policy *policy,
-                                            const struct limit_state *state)
+Slotgate__LimitUsage *usage_describe_limit(struct call *call, const struct key *key,
+                                           const struct policy *policy,
+                                           const struct limit_state *state)
 {
     const struct policy_limit *limit = state->limit;
     Slotgate__LimitUsage *usage = REPLY_NEW(call, limit_usage);
@@ -54,6 +70,7 @@ static Slotgate__LimitUsage *describe_limit(struct call *call, const struct poli
     usage->shadow = (limit->flags & LIMIT_SHADOW) != 0;
     if (limit->kind == KIND_QUOTA)
         describe_quota(call, state, usage);
+    usage->forecast = describe_forecast(call, key, state);
     return usage;
 }
 
@@ -107,7 +124,7 @@ static Slotgate__KeyUsage *describe_key(struct call *call, const struct key *key
     usage->n_limits = state.limit_count;
     usage->limits = reply_list(call, state.limit_count);
     for (size_t at = 0; at < state.limit_count; at++)
-        usage->limits[at] = describe_limit(call, state.policy, &state.limits[at]);
+        usage->limits[at] = usage_describe_limit(call, key, state.policy, &state.limits[at]);
     describe_credit(call, &state, usage);
     return usage;
 }

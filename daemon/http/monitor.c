@@ -3,61 +3,25 @@
 
 #include <math.h>
 
-#include "daemon/insight/samples.h"
+#include "daemon/http/key_series.h"
+#include "daemon/insight/traffic.h"
 #include "daemon/ledger/ledger.h"
 #include "daemon/segment/inspect.h"
 #include "daemon/tiers.h"
 #include "metrics/exposition.h"
-#include "metrics/hot_keys.h"
 
-enum { HOT_KEYS_SHOWN = 10, STATUS_UNAVAILABLE = 503 };
-
-static const enum tier hot_tiers[] = {TIER_IP, TIER_TOKEN, TIER_USER};
+enum { STATUS_UNAVAILABLE = 503 };
 
 struct monitor {
     struct ev_loop *loop;
     struct segment *segment;
     struct ledger *ledger;
-    struct samples *samples;
-    ev_timer sampler;
-    gint64 aged_at_us;
-    struct hot_keys *requested[TIER_COUNT], *rejected[TIER_COUNT];
+    struct traffic *traffic;
+    struct forecasts *forecasts;
     uint64_t reloads_applied, reloads_refused;
     bool last_reload_refused;
     double started_at;
 };
-
-/* --- Sampling --- */
-
-static void count_sample(const struct decision_sample *sample, void *context)
-{
-    struct monitor *monitor = context;
-    for (size_t i = 0; i < G_N_ELEMENTS(hot_tiers); i++) {
-        enum tier tier = hot_tiers[i];
-        if (sample->has[tier])
-            hot_keys_count(monitor->requested[tier], &sample->names[tier], sample->weight);
-        if (sample->has[tier] && sample->reason != REASON_NONE)
-            hot_keys_count(monitor->rejected[tier], &sample->names[tier], sample->weight);
-    }
-}
-
-static void take_samples(struct monitor *monitor)
-{
-    gint64 now_us = g_get_monotonic_time();
-    double seconds = (double)(now_us - monitor->aged_at_us) / G_USEC_PER_SEC;
-    for (size_t i = 0; seconds >= 1 && i < G_N_ELEMENTS(hot_tiers); i++) {
-        hot_keys_age(monitor->requested[hot_tiers[i]], seconds);
-        hot_keys_age(monitor->rejected[hot_tiers[i]], seconds);
-        monitor->aged_at_us = now_us;
-    }
-    samples_drain(monitor->samples);
-}
-
-static void on_sampler(G_GNUC_UNUSED struct ev_loop *loop, ev_timer *timer,
-                       G_GNUC_UNUSED int events)
-{
-    take_samples(timer->data);
-}
 
 /* --- The page --- */
 
@@ -110,32 +74,6 @@ static void add_room(struct exposition *page, const struct segment_statistics *s
     add(page, METRIC_SEGMENT_BYTES, statistics->bytes);
 }
 
-static struct label show_key(const struct policy *policy, enum tier tier,
-                             const struct key_name *name, char shown[KEY_SHOWN_MAX])
-{
-    policy_ref found = policy_find(policy, &policy->tiers[tier].entries, name->bytes, name->size);
-    const struct policy_entry *entry = policy_at(policy, found);
-    if (tier == TIER_TOKEN && found && entry->label.size)
-        return (struct label){policy_at(policy, entry->label.bytes), entry->label.size};
-    return (struct label){shown, key_show(tier, name, shown)};
-}
-
-static void add_hot_keys(struct exposition *page, enum metric metric,
-                         struct hot_keys *const keys[TIER_COUNT], const struct policy *policy)
-{
-    for (size_t i = 0; i < G_N_ELEMENTS(hot_tiers); i++) {
-        enum tier tier = hot_tiers[i];
-        struct hot_key top[HOT_KEYS_SHOWN];
-        size_t count = hot_keys_top(keys[tier], top, HOT_KEYS_SHOWN);
-        for (const struct hot_key *key = top; key < top + count; key++) {
-            char shown[KEY_SHOWN_MAX];
-            struct label labels[] = {label_of(tier_name(tier)),
-                                     show_key(policy, tier, &key->name, shown)};
-            exposition_add(page, metric, labels, round(key->per_second * 1000) / 1000);
-        }
-    }
-}
-
 static void add_ledger(struct exposition *page, struct ledger *ledger)
 {
     struct ledger_health health;
@@ -173,16 +111,19 @@ static void answer_metrics(G_GNUC_UNUSED const struct http_request *request,
     struct monitor *monitor = context;
     struct exposition page = {0};
     struct segment_statistics statistics;
-    take_samples(monitor);
+    traffic_catch_up(monitor->traffic);
     inspect_statistics(monitor->segment, &statistics);
     const struct policy *policy = inspect_policy(monitor->segment);
 
     add_decisions(&page, &statistics);
-    add_hot_keys(&page, METRIC_HOT_REQUESTS, monitor->requested, policy);
-    add_hot_keys(&page, METRIC_HOT_REJECTIONS, monitor->rejected, policy);
+    key_series_add_traffic(&page, monitor->traffic, policy);
     add_room(&page, &statistics);
     add_ledger(&page, monitor->ledger);
     add_daemon(&page, monitor, policy);
+    /* These call on the segment, after which `policy` is no longer good. */
+    key_series_add_quotas(&page, monitor->forecasts);
+    key_series_add_concurrency(&page, monitor->segment, statistics.leases_open);
+    key_series_add_spending(&page, monitor->ledger);
     exposition_finish(&page, reply->body);
     reply->content_type = EXPOSITION_CONTENT_TYPE;
 }
@@ -215,24 +156,15 @@ const struct http_route monitor_routes[] = {
 /* --- Opening --- */
 
 struct monitor *monitor_open(struct ev_loop *loop, struct segment *segment, struct ledger *ledger,
-                             struct samples *samples)
+                             struct traffic *traffic, struct forecasts *forecasts)
 {
     struct monitor *monitor = g_new(struct monitor, 1);
     *monitor = (struct monitor){.loop = loop,
                                 .segment = segment,
                                 .ledger = ledger,
-                                .aged_at_us = g_get_monotonic_time(),
+                                .traffic = traffic,
+                                .forecasts = forecasts,
                                 .started_at = ev_time()};
-    uint64_t seed = (uint64_t)g_random_int() << 32 | g_random_int();
-    for (size_t i = 0; i < G_N_ELEMENTS(hot_tiers); i++) {
-        monitor->requested[hot_tiers[i]] = hot_keys_new(seed);
-        monitor->rejected[hot_tiers[i]] = hot_keys_new(seed);
-    }
-    monitor->samples = samples;
-    samples_subscribe(samples, count_sample, monitor);
-    ev_timer_init(&monitor->sampler, on_sampler, 0, 1);
-    monitor->sampler.data = monitor;
-    ev_timer_again(loop, &monitor->sampler);
     return monitor;
 }
 
@@ -245,12 +177,5 @@ void monitor_count_reload(struct monitor *monitor, bool applied)
 
 void monitor_close(struct monitor *monitor)
 {
-    if (!monitor)
-        return;
-    ev_timer_stop(monitor->loop, &monitor->sampler);
-    for (size_t i = 0; i < G_N_ELEMENTS(hot_tiers); i++) {
-        hot_keys_free(monitor->requested[hot_tiers[i]]);
-        hot_keys_free(monitor->rejected[hot_tiers[i]]);
-    }
     g_free(monitor);
 }

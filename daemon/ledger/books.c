@@ -23,6 +23,7 @@ struct books *books_new(struct database *database, struct segment *segment)
         .segment = segment,
         .names = name_cache_new(database),
         .totals = totals_new(database, segment),
+        .spending = spending_new(),
         .serials = g_array_new(false, false, sizeof(uint64_t)),
         .repeats = g_array_new(false, false, sizeof(uint64_t)),
         .seen = g_hash_table_new(NULL, NULL),
@@ -37,6 +38,7 @@ void books_free(struct books *books)
 {
     name_cache_free(books->names);
     totals_free(books->totals);
+    spending_free(books->spending);
     g_array_unref(books->serials);
     g_array_unref(books->repeats);
     g_hash_table_unref(books->seen);
@@ -138,6 +140,7 @@ bool books_commit(struct books *books, GError **error)
 
     correct_counters(books, true, 1);
     books->sure = database_end(books->database, error);
+    spending_end(books->spending, books->sure);
     if (!books->sure) {
         correct_counters(books, true, -1);
         name_cache_clear(books->names);
@@ -266,6 +269,14 @@ static void count_item(struct batch_counts *counts, const struct entry *entry)
     counts->cost_nanodollars += (uint64_t)amounts->cost;
 }
 
+static void count_spending(struct spending *spending, const struct booking *booking,
+                           const struct booked_amounts *amounts)
+{
+    struct spent spent = {amounts->input_tokens, amounts->output_tokens, amounts->cost};
+    spending_add(spending, TIER_MODEL, booking->keys[TIER_MODEL], booking->priced, &spent);
+    spending_add(spending, TIER_CHANNEL, booking->keys[TIER_CHANNEL], booking->priced, &spent);
+}
+
 static bool is_repeat(struct books *books, const struct item *item)
 {
     struct usage_id id = ids_of_item(item);
@@ -287,6 +298,7 @@ static bool book_item(struct books *books, const struct booking *booking, int64_
     entry_apportion(&item.entry, (struct charge *)books->charges->data, books->charges->len);
     books_add_item(books, &item);
     count_item(&books->counts, &item.entry);
+    count_spending(books->spending, booking, &item.entry.amounts);
     if (claims_id) {
         ids_put(books->database, &item, fingerprint, books->now_ms);
         books->counts.ids++;

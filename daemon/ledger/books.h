@@ -10,6 +10,7 @@
 #include "daemon/ledger/ids.h"
 #include "daemon/ledger/names.h"
 #include "daemon/ledger/outcome.h"
+#include "daemon/ledger/spending.h"
 #include "daemon/ledger/totals.h"
 
 /* What one transaction booked. The fields are those of struct ledger_health. */
@@ -26,6 +27,7 @@ struct books {
     struct name_cache *names;
     struct totals *totals;
     struct feed *feed; /* told of each key whose quotas change, or NULL */
+    struct spending *spending;
     int64_t last_item;
     bool sure; /* the last transaction is known to have committed and been released */
 

@@ -152,6 +152,23 @@ static void mark_settled(struct books *books, int64_t id, int64_t item)
                     WITH(INTEGER(item), INTEGER(id)));
 }
 
+static void count_rise(struct books *books, const struct booked_amounts *before,
+                       const struct entry *real)
+{
+    struct spent more = {rise(before->input_tokens, real->amounts.input_tokens),
+                         rise(before->output_tokens, real->amounts.output_tokens),
+                         rise(before->cost, real->amounts.cost)};
+    books->counts.input_tokens += more.input_tokens;
+    books->counts.output_tokens += more.output_tokens;
+    books->counts.cost_nanodollars += more.cost_nanodollars;
+    for (enum tier tier = TIER_CHANNEL; tier <= TIER_MODEL; tier++) {
+        struct key key;
+        bool named = names_load(books->database, entry_key(real, tier), &key);
+        spending_add(books->spending, tier, named ? &key : NULL, !(real->flags & MARK_UNPRICED),
+                     &more);
+    }
+}
+
 static void replace_estimate(struct books *books, int64_t id, const struct item *estimate,
                              struct item *real)
 {
@@ -167,9 +184,7 @@ static void replace_estimate(struct books *books, int64_t id, const struct item 
     mark_settled(books, id, real->number);
 
     books->counts.late_settles++;
-    books->counts.input_tokens += rise(before->input_tokens, after->input_tokens);
-    books->counts.output_tokens += rise(before->output_tokens, after->output_tokens);
-    books->counts.cost_nanodollars += rise(before->cost, after->cost);
+    count_rise(books, before, &real->entry);
 }
 
 static void judge_repeat(const struct booked_amounts *settled, const slotgate_usage *usage,

@@ -242,6 +242,11 @@ struct feed *ledger_feed(struct ledger *ledger)
     return ledger->feed;
 }
 
+struct spending *ledger_spending(struct ledger *ledger)
+{
+    return writer_spending(ledger->writer);
+}
+
 void ledger_configure(struct ledger *ledger, const struct ledger_settings *settings)
 {
     g_autoptr(GBytes) zone = copy_zone(settings->zone);

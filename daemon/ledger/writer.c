@@ -312,6 +312,11 @@ void writer_submit(struct writer *writer, struct job *job)
         g_cond_signal(&writer->wake);
 }
 
+struct spending *writer_spending(struct writer *writer)
+{
+    return writer->books->spending;
+}
+
 void writer_health(struct writer *writer, struct ledger_health *health)
 {
     g_mutex_lock(&writer->lock);

@@ -4,6 +4,7 @@
 #include "daemon/ledger/database.h"
 #include "daemon/ledger/feed.h"
 #include "daemon/ledger/job.h"
+#include "daemon/ledger/spending.h"
 
 struct writer;
 
@@ -19,6 +20,7 @@ struct writer *writer_start(struct database *database, struct segment *segment,
 void writer_configure(struct writer *writer, struct writer_settings settings);
 void writer_submit(struct writer *writer, struct job *job);
 /* All but `jobs_waiting`. */
+struct spending *writer_spending(struct writer *writer);
 void writer_health(struct writer *writer, struct ledger_health *health);
 /* Finishes the jobs, books what is waiting, and frees the writer. */
 void writer_stop(struct writer *writer);

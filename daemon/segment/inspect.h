@@ -62,6 +62,16 @@ struct segment_statistics {
 };
 
 void inspect_statistics(struct segment *segment, struct segment_statistics *statistics);
+/* Only the counts of decisions and workers, which need no scan of the leases. */
+void inspect_decisions(struct segment *segment, struct segment_statistics *statistics);
+
+typedef void concurrency_visitor(enum tier tier, const struct key_name *name, uint64_t leases,
+                                 void *context);
+
+/* Visits the `most` models or channels with the most open leases. `leases_open` is from the
+ * statistics; where it is many thousands, the counts are estimates. */
+void inspect_concurrency(struct segment *segment, enum tier tier, uint64_t leases_open, size_t most,
+                         concurrency_visitor *visit, void *context);
 
 /* One decision that stands for `weight` of them. A thread samples every decision, in bursts of up
  * to 256, until they come faster than about 10,000 a second. It samples plain admissions apart from

@@ -24,6 +24,12 @@ static void count_decisions(const struct segment_header *header, struct segment_
     }
 }
 
+void inspect_decisions(struct segment *segment, struct segment_statistics *statistics)
+{
+    *statistics = (struct segment_statistics){0};
+    count_decisions(segment->header, statistics);
+}
+
 void inspect_statistics(struct segment *segment, struct segment_statistics *statistics)
 {
     const struct worker *worker = segment_worker(segment);

@@ -66,8 +66,8 @@ def test_hot_tokens_show_by_name_or_digest_and_never_by_text(daemon):
         check_quietly(worker, token="sk-canary-listed", ip="2001:db8::1")
         check_quietly(worker, token="sk-canary-other", ip="::ffff:1.2.3.4")
     digest = hashlib.sha256(b"sk-canary-other").hexdigest()[:12]
-    six_a_minute = pytest.approx(0.1, rel=0.2)
-    assert hot_keys(daemon, "token") == {"ci": six_a_minute, digest: six_a_minute}
+    six_lately = pytest.approx(6 / 5, rel=0.2)
+    assert hot_keys(daemon, "token") == {"ci": six_lately, digest: six_lately}
     assert set(hot_keys(daemon, "ip")) == {"2001:db8::/64", "1.2.3.4"}
     assert set(hot_keys(daemon, "token", HOT_REJECTED)) == {digest}
     assert "canary" not in daemon.get("/metrics").text
@@ -83,7 +83,7 @@ def test_awkward_keys_stay_valid_and_distinct(daemon):
         b"zero\0byte": "zero%00byte",
         b"": "",
         "名前".encode(): "名前",
-        ("x" + "é" * 40).encode(): "x" + "é" * 27 + "%C3",
+        ("x" + "é" * 40).encode(): "x" + "é" * 39 + "%C3",
     }
     worker = daemon.start('user = { limits = ( { rate = "9/day"; } ); };').worker()
     for key in labels:

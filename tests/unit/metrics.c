@@ -67,7 +67,7 @@ static void count(struct hot_keys *keys, const char *prefix, unsigned number, do
 {
     struct key_name name;
     name.size = (uint16_t)g_snprintf(name.bytes, sizeof name.bytes, "%s%u", prefix, number);
-    hot_keys_count(keys, &name, weight);
+    hot_keys_count(keys, &name, weight, false);
 }
 
 /* The hot keys arrive once the flood has filled the sketch. Each is 0.5% to 5% of the rest. */
@@ -81,15 +81,16 @@ START_TEST(hot_keys_are_found_among_a_million)
         for (unsigned rank = 0; round && rank < HOT; rank++)
             count(keys, "hot", rank, HOT - rank);
     }
+    enum { SECONDS = 5 }; /* the least that a rate is taken over */
     struct hot_key top[HOT + 1];
     ck_assert_uint_eq(hot_keys_top(keys, top, HOT + 1), HOT + 1);
     for (unsigned rank = 0; rank < HOT; rank++) {
-        double counted = top[rank].per_second * HOT_KEYS_MEMORY_SECONDS;
+        double counted = top[rank].per_second * SECONDS;
         ck_assert_str_eq(top[rank].name.bytes, ((char[]){'h', 'o', 't', '0' + rank, 0}));
         ck_assert_double_le(counted, ROUNDS * (HOT - rank) + 0.01);
         ck_assert_double_ge(counted, ROUNDS * (HOT - rank) - FLOOD / 1000.0);
     }
-    ck_assert_double_eq_tol(top[HOT].per_second * HOT_KEYS_MEMORY_SECONDS, 1, 0.01);
+    ck_assert_double_eq_tol(top[HOT].per_second * SECONDS, 1, 0.01);
     hot_keys_free(keys);
 }
 END_TEST
@@ -99,11 +100,12 @@ START_TEST(a_steady_key_shows_its_rate_and_then_fades)
     struct hot_keys *keys = hot_keys_new(1);
     struct hot_key top[2];
     for (int second = 0; second < 600; second++) {
-        hot_keys_age(keys, 1);
         count(keys, "steady", 0, 40);
+        hot_keys_age(keys, 1);
+        ck_assert_uint_eq(hot_keys_top(keys, top, 2), 1);
+        if (second >= 4)
+            ck_assert_double_eq_tol(top[0].per_second, 40, 0.5);
     }
-    ck_assert_uint_eq(hot_keys_top(keys, top, 2), 1);
-    ck_assert_double_eq_tol(top[0].per_second, 40, 0.5);
     hot_keys_age(keys, HOT_KEYS_MEMORY_SECONDS);
     hot_keys_top(keys, top, 2);
     ck_assert_double_eq_tol(top[0].per_second, 40 / M_E, 0.5);

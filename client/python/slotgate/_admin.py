@@ -77,6 +77,10 @@ class Admin:
     def status(self) -> Answer:
         return self.call("status")
 
+    def traffic(self, history: str | None = None, most: int | None = None) -> Answer:
+        """Rates, hot keys and the most spent quotas. `history` is "seconds" or "minutes"."""
+        return self.call("traffic", history=history, most=most)
+
     def usage(
         self, tier: Tier, key: Key | None = None, *, model: Key | None = None, literal: bool = False
     ) -> Answer:
