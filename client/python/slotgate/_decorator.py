@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from ._errors import Refused
 from ._native import BaseGate, Lease
@@ -28,13 +28,17 @@ async def _resolve(result: Any) -> Any:
     return await result if inspect.isawaitable(result) else result
 
 
-class Decorator(NamedTuple):
+class Decorator:
     """What `Gate.limit` returns."""
 
-    gate: BaseGate
-    describe: Callable[..., Arguments] | None
-    on_rejected: Callable[..., Any] | None
-    arguments: dict[str, Any]
+    def __init__(
+        self,
+        gate: BaseGate,
+        describe: Callable[..., Arguments] | None,
+        on_rejected: Callable[..., Any] | None,
+        arguments: dict[str, Any],
+    ) -> None:
+        self._settings = gate, describe, on_rejected, arguments
 
     def __call__(self, function: _Function) -> _Function:
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
@@ -45,7 +49,7 @@ class Decorator(NamedTuple):
         return cast(_Function, functools.wraps(function)(wrap(function)))
 
     def _wrap(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        gate, describe, on_rejected, fixed = self
+        gate, describe, on_rejected, fixed = self._settings
 
         def limited(*args: Any, **kwargs: Any) -> Any:
             arguments = {**fixed, **describe(*args, **kwargs)} if describe else fixed
@@ -65,7 +69,7 @@ class Decorator(NamedTuple):
         return limited
 
     def _wrap_async(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        gate, describe, on_rejected, fixed = self
+        gate, describe, on_rejected, fixed = self._settings
 
         async def limited(*args: Any, **kwargs: Any) -> Any:
             described = await _resolve(describe(*args, **kwargs)) if describe else {}
