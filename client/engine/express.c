@@ -17,6 +17,7 @@ static const enum tier tier_at[STOPS] = {TIER_GLOBAL, TIER_IP, TIER_TOKEN, TIER_
 
 struct stop {
     uint64_t tag;
+    struct pool_place home;
     struct pace pace; /* `slot` NULL: passed by */
 };
 
@@ -50,7 +51,7 @@ void express_prepare(struct worker *worker)
 ALWAYS_INLINE void aim(struct worker *worker, struct stop *stops, unsigned at, uint64_t tag)
 {
     stops[at].tag = tag;
-    stops[at].pace.slot = table_guess(worker, tier_at[at], tag);
+    stops[at].home = table_home(worker, tier_at[at], tag);
     worker_set_hazard(worker, at, tag);
 }
 
@@ -281,7 +282,10 @@ int express_check(struct worker *worker, const slotgate_request *request,
     uint32_t hazards = 0;
     EACH_STOP
     {
-        hazards |= (uint32_t)(stops[at].pace.slot != NULL) << at;
+        if (stops[at].home.mark) {
+            stops[at].pace.slot = table_guess(stops[at].home, stops[at].tag);
+            hazards |= 1U << at;
+        }
     }
     worker_publish_hazards(worker, hazards);
 

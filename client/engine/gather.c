@@ -38,7 +38,7 @@ ALWAYS_INLINE struct party *add_party(struct call *call, unsigned role, enum tie
 {
     struct party *party = &call->parties[role];
     party->tag = tag;
-    party->slot = table_guess(call->worker, tier, tag);
+    party->slot = table_guess(table_home(call->worker, tier, tag), tag);
     party->text = text;
     party->entry = NULL;
     party->asked_plan = NULL;

@@ -26,13 +26,27 @@ static inline _Atomic segment_ref *table_bucket(const struct worker *worker, enu
            table_bucket_index(table, tag);
 }
 
-/* Where the tag's slot most likely is, fetched ahead. It needs no hazard, and proves nothing. */
-static inline struct key_slot *table_guess(const struct worker *worker, enum tier tier,
+/* The place that the tag names. Its marks, and the few slots from there among which four keys in
+ * five lie, are fetched together. */
+static inline struct pool_place table_home(const struct worker *worker, enum tier tier,
                                            uint64_t tag)
 {
     const struct extent *extent = worker->policy->geometry.tables[tier].pools[POOL_KEYS].extents;
     struct pool_place home =
         pool_place_in(worker, extent, pool_scale(tag, extent->count), sizeof(struct key_slot));
+    __builtin_prefetch(home.mark);
+    if (tier != TIER_GLOBAL && tier != TIER_CHANNEL) {
+        __builtin_prefetch(home.block, 1);
+        __builtin_prefetch(home.block + 64, 1);
+        __builtin_prefetch(home.block + 128, 1);
+        __builtin_prefetch(home.block + 192, 1);
+    }
+    return home;
+}
+
+/* Where the tag's slot most likely is. It needs no hazard, and proves nothing. */
+static inline struct key_slot *table_guess(struct pool_place home, uint64_t tag)
+{
     uint32_t matches = pool_match(home.mark, table_mark(tag));
     struct key_slot *slot = (struct key_slot *)home.block;
     slot += __builtin_ctz(matches | 1U << MARK_WINDOW) % MARK_WINDOW;
