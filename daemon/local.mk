@@ -101,3 +101,5 @@ daemon_libdaemon_la_SOURCES += daemon/control/traffic.c daemon/control/usage.h
 daemon_libdaemon_la_SOURCES += daemon/http/key_series.c daemon/http/key_series.h
 daemon_libdaemon_la_SOURCES += daemon/ledger/spending.c daemon/ledger/spending.h
 daemon_libdaemon_la_SOURCES += daemon/segment/concurrency.c
+daemon_libdaemon_la_SOURCES += daemon/alerts/kinds.c daemon/alerts/kinds.h
+daemon_libdaemon_la_SOURCES += daemon/config/notify.c daemon/config/notify.h

@@ -298,6 +298,7 @@ static json_t *cell_settings(const json_t *row, const char *field)
         cell_override_limits(row, field),
         cell_wrap("user ", cell_text(row, "user"), ""),
         cell_wrap("pool ", cell_text(row, "pool"), ""),
+        cell_wrap("contact ", cell_text(row, "contact"), ""),
         cell_wrap("priority ", cell_text(row, "priority"), ""),
         cell_wrap("anchor ", cell_time(row, "anchor_at"), ""),
         cell_restraint(row, "blocked"),

@@ -2,27 +2,12 @@
  * webhooks and e-mail. Raising copies what it is given, and never waits. */
 #pragma once
 
+#include "daemon/alerts/kinds.h"
 #include "daemon/segment/inspect.h"
 
 struct ev_loop;
 struct ledger;
 struct alerts;
-
-enum alert_kind {
-    ALERT_THRESHOLD,
-    ALERT_FORECAST,
-    ALERT_ANOMALY,
-    ALERT_BAN,
-    ALERT_ATTACK,
-    ALERT_DOWNGRADE,
-    ALERT_TABLE_FULL,
-    ALERT_PERIOD_REPORT,
-    ALERT_LIMITS_CHANGED,
-    ALERT_TEST,
-    ALERT_KIND_COUNT
-};
-
-enum alert_severity { SEVERITY_INFO, SEVERITY_WARNING, SEVERITY_CRITICAL, SEVERITY_COUNT };
 
 enum { ALERT_FIGURES_MAX = 8 };
 

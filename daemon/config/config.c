@@ -157,6 +157,8 @@ static const struct setting settings[] = {
     {"timezone", FIELD(zone), .parse = setting_parse_zone},
     {"ledger", .read = read_ledger},
     {"default_estimate", .read = read_estimate},
+    {"alerts", FIELD(notify), .read = section_alerts},
+    {"notify", FIELD(notify), .read = section_notify},
     {"plans", .read = section_plans},
     {"global", .read = section_tier},
     {"ip", .read = section_tier},
@@ -196,6 +198,7 @@ struct config *config_load(const char *path, GError **error)
         defaults, {g_string_chunk_new(16384), g_ptr_array_new_with_free_func(g_free)}};
     struct config *config = &stored->config;
     config->zone = zone_utc();
+    config_notify_default(&config->notify);
     section_http_default(&config->http);
     if (!path)
         return config;

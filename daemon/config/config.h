@@ -5,6 +5,7 @@
 
 #include "daemon/config/error.h"
 #include "daemon/config/limit.h"
+#include "daemon/config/notify.h"
 
 struct config_limits {
     const struct config_limit *items;
@@ -38,7 +39,8 @@ struct config_key {
     } stored;               /* its struct key_name; for a token, the SHA-256 */
     struct address address; /* IPs, for key_from_address */
     struct config_profile profile;
-    uint32_t anchor; /* Unix time */
+    uint32_t anchor;     /* Unix time */
+    const char *contact; /* an e-mail address */
 
     /* Tokens only. */
     const char *name; /* unique */
@@ -117,6 +119,7 @@ struct config {
     size_t model_count;
     const struct config_downgrade *downgrades;
     size_t downgrade_count;
+    struct config_notify notify;
 };
 
 /* `path` NULL gives all defaults. An error reads "FILE:LINE: what is wrong; what would be right",

@@ -149,6 +149,7 @@ static const struct setting settings[] = {
     {"plan", FIELD(profile), .read = section_profile_plan},
     {"limits", FIELD(profile), .read = section_profile_limits},
     {"anchor", FIELD(anchor), .read = read_anchor},
+    {"contact", FIELD(contact), .read = section_email},
     {"user", FIELD(user), .read = reader_name, .only = TOKENS},
     {"pool", FIELD(pool), .read = reader_name, .only = TOKENS},
     {"priority", FIELD(low_priority), .parse = parse_priority, .only = TOKENS},

@@ -191,6 +191,26 @@ static bool parse_ceiling(const char *text, void *field, GError **error)
            parse_in_unit(text, limit->unit, &limit->overage_ceiling, error);
 }
 
+static bool parse_alert_at(const char *text, void *field, GError **error)
+{
+    struct thresholds *list = field;
+    g_auto(GStrv) shares = g_strsplit(text, ",", THRESHOLDS_MAX + 1);
+    list->own = true;
+    if (g_ascii_strcasecmp(text, "off") == 0)
+        return true;
+    for (uint32_t last = 0, share; shares[list->count]; last = share) {
+        if (list->count == THRESHOLDS_MAX)
+            return config_fail(error, "the most is %d thresholds", THRESHOLDS_MAX);
+        if (!setting_parse_percent(shares[list->count], &share, error))
+            return false;
+        if (share <= last)
+            break;
+        list->per_million[list->count++] = share;
+    }
+    return (list->count && !shares[list->count]) ||
+           setting_check(text, "is not \"off\" or rising shares, as in \"50%, 90%\"", error);
+}
+
 #define FIELD(member) .offset = offsetof(struct config_limit, member)
 #define QUOTAS (1U << KIND_QUOTA)
 
@@ -210,6 +230,7 @@ static const struct setting settings[] = {
     {"when_spent", .parse = parse_when_spent, .only = QUOTAS},
     {"overage_multiplier", .parse = parse_multiplier, .only = QUOTAS},
     {"overage_ceiling", .parse = parse_ceiling, .only = QUOTAS},
+    {"alert_at", FIELD(thresholds), .parse = parse_alert_at, .only = QUOTAS},
     {"reserve", FIELD(reserve_per_million), .parse = setting_parse_percent,
      .only = QUOTAS | 1U << KIND_CONCURRENT},
     {0},
@@ -306,9 +327,21 @@ static void write_setting(GString *text, const char *name, const char *value)
     g_string_append(text, "\";");
 }
 
+static void write_thresholds(GString *text, const struct thresholds *list)
+{
+    char value[AMOUNT_TEXT_MAX];
+    g_autoptr(GString) shares = g_string_new(list->count ? "" : "off");
+    for (uint32_t i = 0; i < list->count; i++)
+        g_string_append_printf(shares, "%s%s%%", i ? ", " : "",
+                               amount_format_decimal(list->per_million[i], 4, value));
+    write_setting(text, "alert_at", shares->str);
+}
+
 static void write_quota_settings(GString *text, const struct config_limit *limit)
 {
     char value[AMOUNT_TEXT_MAX];
+    if (limit->thresholds.own)
+        write_thresholds(text, &limit->thresholds);
     if (limit->has_own_zone)
         write_setting(text, "timezone", limit->zone->name);
     if (limit->flags & LIMIT_FROM_FIRST_USE)

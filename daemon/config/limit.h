@@ -4,7 +4,14 @@
 #include "daemon/config/zone.h"
 #include "proto/policy.h"
 
-enum { LIMIT_MODEL_SIZE = 128 };
+enum { LIMIT_MODEL_SIZE = 128, THRESHOLDS_MAX = 6 };
+
+/* A quota's `alert_at`. */
+struct thresholds {
+    uint32_t own; /* not 0: they replace those of `alerts`, even if there are none */
+    uint32_t count;
+    uint32_t per_million[THRESHOLDS_MAX]; /* rising */
+};
 
 /* Plain data, already validated: copy it freely. The fields are those of struct policy_limit. */
 struct config_limit {
@@ -23,6 +30,7 @@ struct config_limit {
     uint32_t anchor;               /* `from` as Unix time, or 0 */
     const struct named_zone *zone; /* its own or the daemon's; never NULL */
     bool has_own_zone;
+    struct thresholds thresholds;
     char name[LIMIT_NAME_SIZE];   /* empty for none */
     char model[LIMIT_MODEL_SIZE]; /* a glob; empty for every request */
 };

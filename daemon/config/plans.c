@@ -5,6 +5,22 @@
 #include "daemon/config/sections.h"
 #include "daemon/config/suggest.h"
 
+/* A list of thresholds reads as the one text that `set` gives. */
+static const char *value_of(struct reader *reader, const config_setting_t *member, GError **error)
+{
+    if (!config_setting_is_list(member) ||
+        g_ascii_strcasecmp(config_setting_name(member), "alert_at") != 0)
+        return reader_value(member, error);
+    g_autoptr(GString) joined = g_string_new(config_setting_length(member) ? "" : "off");
+    for (int i = 0; i < config_setting_length(member); i++) {
+        const char *share = reader_value(reader_item(member, (size_t)i), error);
+        if (!share)
+            return NULL;
+        g_string_append_printf(joined, "%s%s", i ? "," : "", share);
+    }
+    return g_string_chunk_insert_const(reader->store->texts, joined->str);
+}
+
 static bool read_limit(struct reader *reader, const config_setting_t *node, void *field,
                        GError **error)
 {
@@ -14,7 +30,8 @@ static bool read_limit(struct reader *reader, const config_setting_t *node, void
     struct config_pair pairs[SYNTAX_GROUP_MAX];
     for (size_t i = 0; i < count; i++) {
         const config_setting_t *member = config_setting_get_elem(node, (unsigned)i);
-        pairs[i] = (struct config_pair){config_setting_name(member), reader_value(member, error)};
+        pairs[i] =
+            (struct config_pair){config_setting_name(member), value_of(reader, member, error)};
         if (!pairs[i].value) {
             g_prefix_error(error, "%.64s: ", pairs[i].setting);
             return reader_blame(reader, member);

@@ -7,6 +7,10 @@
 reader_function section_plans, section_tier, section_prices, section_downgrade;
 /* The field is a struct config_profile. */
 reader_function section_profile_plan, section_profile_limits;
+/* The field is a struct config_notify. */
+reader_function section_alerts, section_notify;
+/* The field is a string. */
+reader_function section_email;
 /* The field is a struct config_tier. */
 reader_function section_keys;
 /* The fields are the struct config, a struct config_http_check, and a Unix socket's path. */

@@ -97,6 +97,7 @@ static Slotgate__Override *describe(struct call *call, const struct override *re
     shown->anchor_at = record->anchor;
     shown->priority = reply_string(call, priority_names[record->priority]);
     shown->user = describe_owner(call, record->user);
+    shown->contact = reply_string(call, record->contact);
     shown->pool = describe_owner(call, record->pool);
     shown->blocked = record->blocked_until != 0;
     shown->blocked_until = reply_time(record->blocked_until);

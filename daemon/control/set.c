@@ -127,6 +127,19 @@ static bool set_owner(struct change *change, const char *what, GBytes **owner,
     return true;
 }
 
+/* Likewise, it does not give the address. */
+static bool set_contact(struct change *change, const char *address, GError **error)
+{
+    if (!change->subject.has_key)
+        return CALL_FAIL(error, INVALID, "a contact belongs to one key; name it");
+    if (!config_check_email(address, error))
+        return call_blame_input(error);
+    g_free(change->record->contact);
+    change->record->contact = g_strdup(address);
+    change_describe(change, "contact");
+    return true;
+}
+
 static bool apply_settings(struct change *change, const Slotgate__Set *set, GError **error)
 {
     struct override *record = change->record;
@@ -136,6 +149,7 @@ static bool apply_settings(struct change *change, const Slotgate__Set *set, GErr
             set_limits(change, set->limits, error)) &&
            (!*set->anchor || set_anchor(change, set->anchor, error)) &&
            (!*set->priority || set_priority(change, set->priority, error)) &&
+           (!*set->contact || set_contact(change, set->contact, error)) &&
            (!set->has_name_case || set_label(change, set->name, error)) &&
            (!set->has_user_case || set_owner(change, "user", &record->user, set->user, error)) &&
            (!set->has_pool_case || set_owner(change, "pool", &record->pool, set->pool, error));
@@ -165,9 +179,9 @@ bool handle_set(struct call *call, GError **error)
     return change_commit(change, error);
 }
 
-enum setting { PLAN, LIMITS, ANCHOR, PRIORITY, NAME, USER, POOL, SETTING_COUNT };
+enum setting { PLAN, LIMITS, ANCHOR, PRIORITY, NAME, USER, POOL, CONTACT, SETTING_COUNT };
 static const char *const setting_names[SETTING_COUNT] = {"plan", "limits", "anchor", "priority",
-                                                         "name", "user",   "pool"};
+                                                         "name", "user",   "pool",   "contact"};
 
 static void clear_setting(struct override *record, enum setting setting)
 {
@@ -179,6 +193,8 @@ static void clear_setting(struct override *record, enum setting setting)
         record->anchor = 0;
     else if (setting == PRIORITY)
         record->priority = OVERRIDE_PRIORITY_UNSET;
+    else if (setting == CONTACT)
+        g_clear_pointer(&record->contact, g_free);
     else if (setting == NAME)
         g_clear_pointer(&record->label, g_free);
     else
@@ -201,8 +217,9 @@ bool handle_unset(struct call *call, GError **error)
     for (size_t at = 0; at < unset->n_settings; at++) {
         int setting = subject_find_name(unset->settings[at], setting_names, SETTING_COUNT);
         if (setting < 0)
-            return CALL_FAIL(error, INVALID,
-                             "unset takes plan, limits, anchor, priority, name, user or pool");
+            return CALL_FAIL(
+                error, INVALID,
+                "unset takes plan, limits, anchor, priority, name, user, pool or contact");
         clear_setting(change->record, setting);
         if (!(cleared & 1U << setting))
             change_describe(change, "%s", setting_names[setting]);

@@ -65,6 +65,11 @@ void changes_forget(struct books *books, const struct ledger_change *change,
         return;
     }
     write_change(books, change);
+    const struct parameter *key =
+        WITH(INTEGER(change->key->tier), BLOB(change->key->name.bytes, change->key->name.size));
+    database_change(books->database, "DELETE FROM alerts WHERE tier = ? AND name = ?", key);
+    database_change(books->database, "DELETE FROM alert_deliveries WHERE tier = ? AND name = ?",
+                    key);
     names_forget(books->database, change->key);
     name_cache_clear(books->names);
 }

@@ -46,6 +46,12 @@ static const char *const steps[] = {
     "  ends_at INTEGER, overage_per_mille INTEGER, amount INTEGER,"
     "  PRIMARY KEY (estimate, position)) WITHOUT ROWID;"
 
+    "CREATE TABLE alerts (number INTEGER PRIMARY KEY, tier INTEGER, name BLOB, message BLOB);"
+    "CREATE TABLE alert_deliveries (number INTEGER PRIMARY KEY, tier INTEGER, name BLOB,"
+    "  message BLOB, raised_at INTEGER, way INTEGER, address TEXT);"
+    "CREATE TABLE alert_marks (identity INTEGER PRIMARY KEY, until INTEGER, level INTEGER,"
+    "  basis INTEGER);"
+
     "CREATE TABLE overrides (identity BLOB PRIMARY KEY, json TEXT NOT NULL) WITHOUT ROWID;"
     "CREATE TABLE audit (number INTEGER PRIMARY KEY AUTOINCREMENT, at_ms INTEGER, key INTEGER,"
     "  action TEXT, detail TEXT, reason TEXT, caller TEXT, id BLOB UNIQUE);"

@@ -10,7 +10,13 @@ enum { SPARE_ENTRIES_MIN = 768 };
 struct traced_entry {
     struct policy_entry entry;
     uint32_t file_number; /* counts the tier's keys in the config from 1; or 0 */
+    struct policy_text contact;
 };
+
+struct policy_text entry_contact(const struct policy_entry *entry)
+{
+    return ((const struct traced_entry *)entry)->contact;
+}
 
 static size_t index_offset(enum tier tier)
 {
@@ -70,6 +76,7 @@ static void write_entry(struct writer *writer, const struct config *config, enum
     struct traced_entry traced;
     memset(&traced, 0, sizeof traced);
     traced.file_number = file_number;
+    traced.contact = writer_string(writer, admin->contact ? admin->contact : file->contact);
     struct policy_entry *entry = &traced.entry;
     entry->name = name;
     entry->label = writer_string(writer, admin->label ? admin->label : file->name);
@@ -149,7 +156,7 @@ void entry_amend(struct writer *writer, const struct config *config, const struc
         return;
     }
     const struct policy_text texts[] = {old->entry.label, old->entry.user.name,
-                                        old->entry.pool.name};
+                                        old->entry.pool.name, old->contact};
     for (size_t at = 0; at < G_N_ELEMENTS(texts); at++)
         writer_offer(writer, texts[at].bytes, texts[at].size);
     profile_offer(writer, old->entry.profile);

@@ -8,3 +8,5 @@ void entries_write(struct writer *writer, const struct config *config,
                    const struct overrides *overrides);
 /* Replaces the entry of the record's key. */
 void entry_amend(struct writer *writer, const struct config *config, const struct override *record);
+/* The key's e-mail address, which may be empty. */
+struct policy_text entry_contact(const struct policy_entry *entry);

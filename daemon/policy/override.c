@@ -11,6 +11,7 @@ struct override *override_copy(const struct override *record)
     copy->plan = g_strdup(record->plan);
     copy->limits = json_deep_copy(record->limits);
     copy->label = g_strdup(record->label);
+    copy->contact = g_strdup(record->contact);
     copy->user = record->user ? g_bytes_ref(record->user) : NULL;
     copy->pool = record->pool ? g_bytes_ref(record->pool) : NULL;
     copy->grants = record->grants ? g_array_copy(record->grants) : NULL;
@@ -47,6 +48,7 @@ void override_unset(struct override *record)
 {
     replace_profile(record, NULL, NULL);
     g_clear_pointer(&record->label, g_free);
+    g_clear_pointer(&record->contact, g_free);
     g_clear_pointer(&record->user, g_bytes_unref);
     g_clear_pointer(&record->pool, g_bytes_unref);
     record->priority = OVERRIDE_PRIORITY_UNSET;
@@ -116,7 +118,7 @@ bool override_add_grant(struct override *record, const struct policy_grant *gran
 bool override_is_set(const struct override *record)
 {
     return record->listed || record->plan || record->limits || record->label || record->user ||
-           record->pool || record->priority;
+           record->pool || record->priority || record->contact;
 }
 
 bool override_is_empty(const struct override *record)

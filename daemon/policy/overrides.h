@@ -50,6 +50,7 @@ typedef struct override {
 
     /* A key. */
     bool listed;                /* by `set`, even with no other field */
+    char *contact;              /* an e-mail address */
     uint32_t anchor;            /* the billing anniversary, as Unix time */
     uint64_t cooldown_until_ms; /* Unix time */
     GArray *grants;             /* struct policy_grant, or NULL */
@@ -71,8 +72,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Override, override_free)
 /* Each replaces the record's plan or limits. override_set_limits keeps a copy. */
 void override_set_plan(struct override *record, const char *plan);
 void override_set_limits(struct override *record, const json_t *limits);
-/* Undoes `set`: the plan or limits, label, user, pool, priority and listing. The anchor, a block, a
- * cooldown and grants stay. */
+/* Undoes `set`: the plan or limits, label, user, pool, priority, contact and listing. The anchor, a
+ * block, a cooldown and grants stay. */
 void override_unset(struct override *record);
 /* Empties the record. */
 void override_clear(struct override *record);

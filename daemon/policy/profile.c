@@ -12,9 +12,17 @@ static uint32_t hash_of_name(const char *name)
     return hash ? hash : 1;
 }
 
+/* Thresholds follow the limits, out of the cache lines that workers read. */
 static size_t profile_size(size_t count)
 {
-    return sizeof(struct policy_profile) + count * sizeof(struct policy_limit);
+    return sizeof(struct policy_profile) +
+           count * (sizeof(struct policy_limit) + sizeof(struct thresholds));
+}
+
+const struct thresholds *profile_thresholds(const struct policy_profile *profile,
+                                            const struct policy_limit *limit)
+{
+    return (const struct thresholds *)&profile->limits[profile->count] + (limit - profile->limits);
 }
 
 /* Field by field into zeroes, so that equal limits are equal bytes. */
@@ -58,10 +66,12 @@ static policy_ref write_profile(struct writer *writer, struct config_limits limi
     profile->plan_id = plan ? hash_of_name(plan) : 0;
     profile->plan = writer_string(writer, plan);
 
+    struct thresholds *thresholds = (struct thresholds *)&profile->limits[limits.count];
     uint32_t shapes[PROFILE_LIMITS_MAX];
     shapes_assign(limits.items, limits.count, shapes);
     for (size_t at = 0; at < limits.count; at++) {
         profile->limits[at].shape = shapes[at];
+        thresholds[at] = limits.items[at].thresholds;
         fill_limit(writer, &limits.items[at], &profile->limits[at]);
         if (shape_is_plain_rate(&limits.items[at], shapes[at]))
             mark_plain_rate(&profile->limits[at]);

@@ -18,3 +18,7 @@ void profile_offer(struct writer *writer, policy_ref ref);
 bool profile_parse_limits(const struct config *config, json_t *list,
                           struct config_limit limits[PROFILE_LIMITS_MAX], size_t *count,
                           GError **error);
+
+/* `limit` is one of the profile's own. */
+const struct thresholds *profile_thresholds(const struct policy_profile *profile,
+                                            const struct policy_limit *limit);

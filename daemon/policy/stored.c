@@ -86,6 +86,7 @@ char *override_to_json(const struct override *record)
         {"plan", json_string(record->plan)},
         {"limits", json_incref(record->limits)},
         {"label", json_string(record->label)},
+        {"contact", json_string(record->contact)},
         {"user", bytes_json(record->user)},
         {"pool", bytes_json(record->pool)},
         {"priority", json_string(priority_names[record->priority])},
@@ -197,6 +198,7 @@ static void read_fields(const json_t *object, struct override *record)
     record->plan = g_strdup(text_in(object, "plan"));
     record->limits = json_incref(json_object_get(object, "limits"));
     record->label = g_strdup(text_in(object, "label"));
+    record->contact = g_strdup(text_in(object, "contact"));
     record->user = unescape(text_in(object, "user"));
     record->pool = unescape(text_in(object, "pool"));
     for (size_t at = 0; at < G_N_ELEMENTS(priority_names); at++)

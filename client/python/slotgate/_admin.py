@@ -140,10 +140,11 @@ class Admin:
         name: Key | None = None,
         user: Key | None = None,
         pool: Key | None = None,
+        contact: str | None = None,
         **note: Key,
     ) -> Answer:
         """Changes only what it names. A key of None is the tier's default. No limits: `[]`."""
-        profile = {"plan": plan, "limits": limits, "anchor": anchor}
+        profile = {"plan": plan, "limits": limits, "anchor": anchor, "contact": contact}
         token = {"priority": priority, "name": name, "user": user, "pool": pool}
         return self.call("set", tier=tier, key=key, **profile, **token, **note)
 
