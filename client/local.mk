@@ -48,3 +48,4 @@ include client/engine/local.mk
 dist_man_MANS += docs/man/slotgate.1
 client_cli_slotgate_SOURCES += client/cli/top.c client/cli/top.h
 client_cli_slotgate_SOURCES += client/cli/top_view.c client/cli/top_view.h
+client_cli_slotgate_SOURCES += client/cli/watch.c client/cli/watch.h

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "daemon/alerts/alerts.h"
+#include "daemon/alerts/lookout.h"
 #include "daemon/control/call.h"
 #include "daemon/control/server.h"
 #include "daemon/control/socket_file.h"
@@ -48,6 +48,7 @@ struct parts {
     struct ledger *ledger;
     struct forecasts *forecasts;
     struct alerts *alerts;
+    struct lookout *lookout;
     struct samples *samples;
     struct traffic *traffic;
     struct monitor *monitor;
@@ -118,19 +119,29 @@ static bool start_gate(struct parts *parts, struct rules *rules, GError **error)
         !segment_start(parts->segment, error) ||
         !ledger_start(parts->ledger, parts->segment, parts->loop, &settings, error))
         return false;
-    parts->samples = samples_open(parts->loop, parts->segment);
     log_line(adopted ? "adopted the segment, with its counters" : "made a new segment");
+    return true;
+}
+
+static bool start_watching(struct parts *parts, struct rules *rules, GError **error)
+{
+    parts->alerts = alerts_open(parts->loop, rules, parts->ledger, error);
+    if (!parts->alerts)
+        return false;
+    parts->samples = samples_open(parts->loop, parts->segment);
     parts->forecasts = forecasts_open(parts->loop, parts->segment, rules_config(rules)->state_dir);
-    parts->alerts = alerts_open(parts->loop, parts->segment, parts->ledger);
     forecasts_start(parts->forecasts, ledger_feed(parts->ledger), parts->alerts);
     parts->traffic = traffic_open(parts->loop, parts->segment, parts->samples, parts->alerts);
+    parts->lookout = lookout_open(parts->loop, parts->alerts,
+                                  &(struct lookout_sources){rules, parts->segment, parts->ledger,
+                                                            parts->samples, parts->forecasts});
     return true;
 }
 
 static bool start_http(struct parts *parts, const struct config_http *settings, GError **error)
 {
-    parts->monitor =
-        monitor_open(parts->loop, parts->segment, parts->ledger, parts->traffic, parts->forecasts);
+    parts->monitor = monitor_open(parts->loop, parts->segment, parts->ledger, parts->traffic,
+                                  parts->forecasts, parts->alerts);
     if (!settings->enabled)
         return true;
     parts->http = http_open(parts->loop, &settings->address.any, error);
@@ -158,6 +169,8 @@ static bool start_socket(struct parts *parts, struct rules *rules, GError **erro
         .ledger = parts->ledger,
         .forecasts = parts->forecasts,
         .traffic = parts->traffic,
+        .alerts = parts->alerts,
+        .lookout = parts->lookout,
     };
     parts->control = control_open(parts->loop, &services, on_reloaded, parts->monitor);
     parts->server = server_open(parts->loop, path, parts->control, rules, error);
@@ -176,6 +189,7 @@ static void close_parts(struct parts *parts)
     control_close(parts->control);
     monitor_close(parts->monitor);
     traffic_close(parts->traffic);
+    lookout_close(parts->lookout);
     alerts_close(parts->alerts);
     forecasts_close(parts->forecasts);
     samples_close(parts->samples);
@@ -192,6 +206,7 @@ static bool serve(struct rules *rules, GError **error)
     if (!rules_config(rules)->path)
         log_line("there is no %s, so nothing is limited", DEFAULT_CONFIG);
     bool started = open_stores(&parts, rules, error) && start_gate(&parts, rules, error) &&
+                   start_watching(&parts, rules, error) &&
                    start_http(&parts, &rules_config(rules)->http, error) &&
                    start_check(&parts, rules, error) && start_socket(&parts, rules, error);
     if (started)

@@ -5,6 +5,7 @@
 #include "client/cli/export.h"
 #include "client/cli/show.h"
 #include "client/cli/top.h"
+#include "client/cli/watch.h"
 
 #define FLAGS(...) ((const struct parameter[]){__VA_ARGS__, {0}})
 
@@ -225,6 +226,22 @@ const struct command commands[] = {
      .flags = {token_flags, note_flags},
      .examples = "credit user 42 20 USD --id payment-1001\n",
      .done = "Credited"},
+
+    {.heading = "Follow alerts",
+     .name = "watch", .summary = "print alerts as they come",
+     .flags = {FLAGS(
+         {"--after", "ALERT", "after", PARAMETER_COUNT, "begin after this alert: the last one seen"},
+         {"--most", "N", "most", PARAMETER_COUNT, "stop after this many alerts"})},
+     .examples = "watch\nwatch --json --after 0\n",
+     .run = watch_run},
+    {.name = "alerts", .summary = "list the latest alerts",
+     .flags = {FLAGS({"--most", "N", "most", PARAMETER_COUNT, "how many (default: 100; up to 500)"})},
+     .show = watch_show_alerts},
+    {.name = "test-alert", .summary = "send a test to every receiver, and to a key's contact",
+     .operands = {TIER, KEY},
+     .flags = {token_flags},
+     .examples = "test-alert\ntest-alert user 42\n",
+     .run = watch_send_test},
 
     {.heading = "Read the books",
      .name = "report", .summary = "sum requests, tokens and cost",

@@ -6,7 +6,9 @@
 #include "daemon/segment/inspect.h"
 
 struct ev_loop;
+struct exposition;
 struct ledger;
+struct rules;
 struct alerts;
 
 enum { ALERT_FIGURES_MAX = 8 };
@@ -40,11 +42,27 @@ struct alert {
      * often do. With `quota`, a `once_until` of 0 means the period's end. Repeats cost little. */
     const char *once;
     uint32_t once_until;
+
+    /* For a threshold of the `alerts` list: entries with another `at` are not sent it. */
+    uint32_t rules_at_per_million;
 };
 
-struct alerts *alerts_open(struct ev_loop *loop, struct segment *segment, struct ledger *ledger);
+/* After ledger_start. */
+struct alerts *alerts_open(struct ev_loop *loop, struct rules *rules, struct ledger *ledger,
+                           GError **error);
 /* Takes NULL. Close whatever raises alerts first, and the ledger after. */
 void alerts_close(struct alerts *alerts);
 
-/* It makes no call on the segment, so the caller's struct key_state stays good. */
-void alerts_raise(struct alerts *alerts, const struct alert *alert);
+/* It makes no call on the segment, so the caller's struct key_state stays good. Returns false
+ * if it was held back, among too many of its kind and tier: raise it again later. */
+bool alerts_raise(struct alerts *alerts, const struct alert *alert);
+/* The same, but it ignores `once`, and returns the alert's number or 0. */
+uint64_t alerts_raise_numbered(struct alerts *alerts, const struct alert *alert);
+
+/* Removes the key's alerts, sent or not. */
+void alerts_forget(struct alerts *alerts, const struct key *key);
+/* Adds the counts of alerts and deliveries. */
+void alerts_expose(const struct alerts *alerts, struct exposition *page);
+
+struct marks *alerts_marks(struct alerts *alerts);
+struct history *alerts_history(struct alerts *alerts);

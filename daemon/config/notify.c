@@ -90,8 +90,12 @@ static bool read_kind(struct reader *reader G_GNUC_UNUSED, const config_setting_
 static bool read_tier(struct reader *reader G_GNUC_UNUSED, const config_setting_t *node,
                       void *field, GError **error)
 {
+    static const char *const names[] = {"global", "ip",   "extra",  "token",
+                                        "user",   "pool", "channel"};
     const char *text = reader_value(node, error);
-    return text && (*(int *)field = setting_choose(text, tier_names, TIER_COUNT, error)) >= 0;
+    int choice = text ? setting_choose(text, names, G_N_ELEMENTS(names), error) : -1;
+    *(int *)field = choice > TIER_EXTRA_1 ? choice + EXTRA_TIERS - 1 : choice;
+    return choice >= 0;
 }
 
 static bool read_bits(struct reader *reader, const config_setting_t *node,

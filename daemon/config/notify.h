@@ -9,7 +9,7 @@ enum { ALERT_RULES_MAX = 32, RULE_ADDRESSES_MAX = 16 };
 
 struct config_alert {
     uint32_t at_per_million; /* or 0 */
-    unsigned kinds, tiers;   /* as bits; `tiers` is 0 for all */
+    unsigned kinds, tiers;   /* as bits; `tiers` is 0 for all, and has one for the extra ones */
     const char *const *emails;
     size_t email_count;
     const char *webhook; /* or NULL; a secret, but for its host */

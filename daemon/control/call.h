@@ -12,6 +12,8 @@ struct services {
     struct ledger *ledger;
     struct forecasts *forecasts;
     struct traffic *traffic;
+    struct alerts *alerts;
+    struct lookout *lookout;
 
     /* control_open sets these. */
     struct lane *loop, *lookups;

@@ -1,6 +1,7 @@
 /* Stores admin changes and puts them in force. */
 #include "daemon/control/change.h"
 
+#include "daemon/alerts/lookout.h"
 #include "daemon/control/accounts.h"
 #include "daemon/control/books.h"
 #include "daemon/control/reply.h"
@@ -201,6 +202,31 @@ void change_answer(const struct change *change, bool repeated)
     changed->new_token = change->subject.new_token;
 }
 
+struct review {
+    const struct services *services;
+    struct key key;
+    bool forgotten, limits_changed;
+};
+
+static void review_key(void *context)
+{
+    g_autofree struct review *review = context;
+    if (review->forgotten)
+        alerts_forget(review->services->alerts, &review->key);
+    lookout_review(review->services->lookout, &review->key, review->limits_changed);
+}
+
+/* It is posted ahead of the answer, so the alerts see the key before its caller goes on. */
+static void tell_alerts(const struct change *change)
+{
+    const struct override *now = change->record, *before = change->previous;
+    bool same = g_strcmp0(now->plan, before->plan) == 0 &&
+                (now->limits == before->limits || json_equal(now->limits, before->limits));
+    struct review review = {change->call->services, change->subject.key, change->forgets,
+                            !change->forgets && (change->tops_up || !same)};
+    lane_post(review.services->loop, review_key, g_memdup2(&review, sizeof review));
+}
+
 bool change_commit(struct change *change, GError **error)
 {
     bool repeated = false;
@@ -208,6 +234,8 @@ bool change_commit(struct change *change, GError **error)
         return call_blame_input(error);
     if (!change_store(change, &repeated, error) || !apply(change, repeated, error))
         return false;
+    if (!repeated && change->record->kind == OVERRIDE_KEY)
+        tell_alerts(change);
     change_answer(change, repeated);
     return true;
 }

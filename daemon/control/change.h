@@ -18,6 +18,7 @@ typedef struct change {
     char *reason;
     char *secret; /* the token's text, to keep out of what is stored; or NULL */
     slotgate_text id;
+    bool tops_up; /* so its limits change, although its plan and list do not */
     bool forgets; /* the key goes from the segment and the books too */
 } Change;
 

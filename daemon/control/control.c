@@ -3,6 +3,7 @@
 
 #include <stdatomic.h>
 
+#include "daemon/alerts/history.h"
 #include "daemon/control/change.h"
 #include "daemon/control/handlers.h"
 
@@ -26,6 +27,8 @@ static const struct route routes[] = {
     [SLOTGATE__REQUEST__CALL_USAGE] = {MEMBER, ON_LOOKUPS, handle_usage, NULL},
     [SLOTGATE__REQUEST__CALL_TRAFFIC] = {ADMIN, ON_LOOP, handle_traffic, NULL},
     [SLOTGATE__REQUEST__CALL_OVERRIDES] = {ADMIN, ON_LOOKUPS, handle_overrides, NULL},
+    [SLOTGATE__REQUEST__CALL_ALERTS] = {ADMIN, ON_LOOP, NULL, handle_alerts},
+    [SLOTGATE__REQUEST__CALL_TEST_ALERT] = {ADMIN, ON_LOOKUPS, NULL, handle_test_alert},
     [SLOTGATE__REQUEST__CALL_SET] = {ADMIN, ON_CHANGES, handle_set, NULL},
     [SLOTGATE__REQUEST__CALL_UNSET] = {ADMIN, ON_CHANGES, handle_unset, NULL},
     [SLOTGATE__REQUEST__CALL_BLOCK] = {ADMIN, ON_CHANGES, handle_block, NULL},
@@ -222,6 +225,7 @@ void control_drain(struct control *control)
 {
     control->stopping = true;
     ev_timer_stop(control->loop, &control->expiry);
+    history_end_waits(alerts_history(control->services.alerts));
     while (control->unanswered)
         ev_run(control->loop, EVRUN_ONCE);
 }

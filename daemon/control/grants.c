@@ -201,6 +201,7 @@ bool handle_topup(struct call *call, GError **error)
                             .model = topup->has_model_case ? &topup->model : NULL};
     if (!choose(change, &choice, error))
         return false;
+    change->tops_up = true;
     narrow(&choice, is_enforced);
     if (choice.count > 1) {
         g_autofree char *quotas = list_quotas(&choice);

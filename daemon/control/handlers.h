@@ -3,8 +3,10 @@
 
 #include "daemon/control/call.h"
 
-/* It ends the call itself, later. */
+/* These end the call themselves, later. */
 void handle_consume(struct call *call);
+void handle_alerts(struct call *call);
+void handle_test_alert(struct call *call);
 
 call_handler handle_status, handle_price;
 call_handler handle_usage;

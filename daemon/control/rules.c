@@ -295,6 +295,12 @@ struct ledger_settings rules_ledger_settings(struct rules *rules)
     };
 }
 
+struct config *rules_hold_config(struct rules *rules)
+{
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&rules->status_lock);
+    return config_ref(rules->config);
+}
+
 const struct zone *rules_zone(struct rules *rules)
 {
     return rules_ledger_settings(rules).zone;

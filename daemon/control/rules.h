@@ -47,6 +47,8 @@ struct rules_status {
 };
 
 void rules_status(struct rules *rules, struct rules_status *status);
+/* The config in force, for config_unref. */
+struct config *rules_hold_config(struct rules *rules);
 const struct key_secret *rules_secret(const struct rules *rules);
 /* NO_GROUP where none is set. */
 gid_t rules_group(const struct rules *rules);

@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+#include "daemon/alerts/alerts.h"
 #include "daemon/http/key_series.h"
 #include "daemon/insight/traffic.h"
 #include "daemon/ledger/ledger.h"
@@ -18,6 +19,7 @@ struct monitor {
     struct ledger *ledger;
     struct traffic *traffic;
     struct forecasts *forecasts;
+    struct alerts *alerts;
     uint64_t reloads_applied, reloads_refused;
     bool last_reload_refused;
     double started_at;
@@ -124,6 +126,7 @@ static void answer_metrics(G_GNUC_UNUSED const struct http_request *request,
     key_series_add_quotas(&page, monitor->forecasts);
     key_series_add_concurrency(&page, monitor->segment, statistics.leases_open);
     key_series_add_spending(&page, monitor->ledger);
+    alerts_expose(monitor->alerts, &page);
     exposition_finish(&page, reply->body);
     reply->content_type = EXPOSITION_CONTENT_TYPE;
 }
@@ -156,7 +159,8 @@ const struct http_route monitor_routes[] = {
 /* --- Opening --- */
 
 struct monitor *monitor_open(struct ev_loop *loop, struct segment *segment, struct ledger *ledger,
-                             struct traffic *traffic, struct forecasts *forecasts)
+                             struct traffic *traffic, struct forecasts *forecasts,
+                             struct alerts *alerts)
 {
     struct monitor *monitor = g_new(struct monitor, 1);
     *monitor = (struct monitor){.loop = loop,
@@ -164,6 +168,7 @@ struct monitor *monitor_open(struct ev_loop *loop, struct segment *segment, stru
                                 .ledger = ledger,
                                 .traffic = traffic,
                                 .forecasts = forecasts,
+                                .alerts = alerts,
                                 .started_at = ev_time()};
     return monitor;
 }

@@ -1,6 +1,6 @@
 /* Watches the segment and the ledger, and answers /metrics and /healthz.
  *
- *     monitor = monitor_open(loop, segment, ledger, traffic, forecasts);
+ *     monitor = monitor_open(loop, segment, ledger, traffic, forecasts, alerts);
  *     http = http_open(loop, &config->http.address.any, &error);
  *     http_serve(http, monitor_routes, monitor);
  */
@@ -10,6 +10,7 @@
 
 #include "daemon/http/http.h"
 
+struct alerts;
 struct forecasts;
 struct ledger;
 struct monitor;
@@ -18,7 +19,8 @@ struct traffic;
 
 /* Call on the loop's thread, after segment_start. */
 struct monitor *monitor_open(struct ev_loop *loop, struct segment *segment, struct ledger *ledger,
-                             struct traffic *traffic, struct forecasts *forecasts);
+                             struct traffic *traffic, struct forecasts *forecasts,
+                             struct alerts *alerts);
 /* Call after each reload, whether or not the file was taken. */
 void monitor_count_reload(struct monitor *monitor, bool applied);
 /* After http_close, and before the ledger and the segment close. NULL is passed over. */

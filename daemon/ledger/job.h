@@ -6,6 +6,7 @@
 
 enum job_kind {
     JOB_CONSUME,
+    JOB_RUN,
     JOB_AWAIT_LEASE,
     JOB_SETTLE_LATE,
     JOB_STORE_CHANGE,
@@ -33,6 +34,7 @@ struct job {
             slotgate_usage usage;
         };
         struct ledger_change change;
+        ledger_work *work;
         const char *hex_prefix;
         const struct report_query *query; /* export and audit use only its page */
     };

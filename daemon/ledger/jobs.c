@@ -59,6 +59,13 @@ void job_finish(struct job *job)
     g_free(job);
 }
 
+void ledger_run(struct ledger *ledger, ledger_work *work, ledger_done *done, void *context)
+{
+    struct job *job = job_new(JOB_RUN, done, context);
+    job->work = work;
+    ledger_submit(ledger, job);
+}
+
 void ledger_consume(struct ledger *ledger, const slotgate_request *request, const struct key *token,
                     const slotgate_usage *usage, ledger_done *done, void *context)
 {

@@ -29,6 +29,13 @@ struct ledger_answer {
 
 typedef void ledger_done(const struct ledger_answer *answer, void *context);
 
+struct database;
+typedef void ledger_work(struct database *database, void *context);
+
+/* For modules with tables of their own: calls `work` on the writer's thread, within a transaction,
+ * unless the disk is failing. It must be quick. */
+void ledger_run(struct ledger *ledger, ledger_work *work, ledger_done *done, void *context);
+
 /* `token`, if not NULL, stands for the request's token. SLOTGATE_ERROR_CONFLICT: the id was booked
  * with other amounts. */
 void ledger_consume(struct ledger *ledger, const slotgate_request *request, const struct key *token,

@@ -82,6 +82,11 @@ struct ledger *ledger_open(const char *state_dir, GError **error)
     return NULL;
 }
 
+const char *ledger_path(const struct ledger *ledger)
+{
+    return ledger->path;
+}
+
 static bool load_secret(struct database *database, struct key_secret *secret)
 {
     sqlite3_stmt *row =

@@ -19,6 +19,9 @@ struct ledger_settings {
  * Refuses a file that is not a ledger, or one from a later release. */
 struct ledger *ledger_open(const char *state_dir, GError **error);
 
+/* The database's file, for a connection that only reads. */
+const char *ledger_path(const struct ledger *ledger);
+
 /* Gives the stored key secret, making and storing one the first time. `adopted`, if not NULL, is
  * the secret of an adopted segment: a new ledger takes it, and one with another secret fails. */
 bool ledger_secret(struct ledger *ledger, const struct key_secret *adopted,

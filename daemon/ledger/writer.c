@@ -75,6 +75,8 @@ static void do_job(struct writer *writer, struct job *job)
     struct books *books = writer->books;
     if (job->kind == JOB_CONSUME)
         consume_book(books, &writer->secret, &job->request, job->token, &job->usage, &job->outcome);
+    else if (job->kind == JOB_RUN)
+        job->work(books->database, job->context);
     else if (job->kind == JOB_AWAIT_LEASE)
         await_lease(books, job);
     else if (job->kind == JOB_SETTLE_LATE)

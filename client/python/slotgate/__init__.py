@@ -4,6 +4,7 @@ The middleware is in `slotgate.asgi` and `slotgate.wsgi`.
 """
 
 from ._admin import Admin
+from ._alerts import Alert
 from ._decorator import current_lease
 from ._errors import (
     Conflict,
@@ -28,6 +29,7 @@ from ._values import Arguments, Quota
 
 __all__ = [
     "Admin",
+    "Alert",
     "Arguments",
     "Conflict",
     "Decision",

@@ -6,6 +6,7 @@ from datetime import date
 from decimal import Decimal
 from typing import Any, Literal, TypeAlias
 
+from ._alerts import Alert, Alerts
 from ._errors import InvalidArgument
 from ._native import admin_call
 from ._values import Key, Path, Priority, Tier, Unit, encode_path
@@ -125,6 +126,16 @@ class Admin:
 
     def _query(self, call: str, start: Date | None, end: Date | None, **fields: object) -> Answer:
         return self.call(call, **{"from": start, "to": end}, **fields)
+
+    # --- Alerts ---
+
+    def watch(self, *, after: int | None = None, timeout: float | None = None) -> Iterator[Alert]:
+        """Alerts as they come, or from `after` on. It ends once none has come for `timeout`."""
+        return Alerts(self.call, after, timeout)
+
+    def alerts(self, most: int = 100) -> list[Alert]:
+        """The latest, oldest first."""
+        return list(self.call("alerts", most=most)["alerts"])
 
     # --- Changes ---
 

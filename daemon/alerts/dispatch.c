@@ -1,0 +1,235 @@
+/* Words, addresses, stores and releases alerts. */
+#include "daemon/alerts/dispatch.h"
+
+#include "daemon/alerts/audience.h"
+#include "daemon/control/rules.h"
+#include "daemon/log.h"
+#include "daemon/policy/entry.h"
+
+enum { SLICE_US = 2000, DISK_PATIENCE_US = 300000 };
+#define DISK_POLL_SECONDS 0.05
+
+struct dispatch {
+    struct dispatch_parts parts;
+    uint64_t last_number;
+    GQueue raised, stored; /* struct parcel */
+    ev_prepare before_sleep;
+    ev_timer alarm;
+};
+
+struct parcel {
+    struct policy_limit limit;
+    struct alert alert; /* it points only into the parcel */
+    struct key key;
+    struct limit_state quota;
+    GStringChunk *texts;
+    uint64_t number;
+    double raised_at;
+
+    struct notice *notice;
+    GPtrArray *deliveries;
+    uint64_t ticket;
+    int64_t stored_at_us;
+};
+
+static const char *keep(struct parcel *parcel, const char *text)
+{
+    return text ? g_string_chunk_insert(parcel->texts, text) : NULL;
+}
+
+uint64_t dispatch_add(struct dispatch *dispatch, const struct alert *alert)
+{
+    struct parcel *parcel = g_aligned_alloc0(1, sizeof *parcel, _Alignof(struct parcel));
+    struct alert *copy = &parcel->alert;
+    parcel->texts = g_string_chunk_new(256);
+    parcel->number = ++dispatch->last_number;
+    parcel->raised_at = ev_time();
+    *copy = *alert;
+    copy->once = NULL;
+    copy->summary = keep(parcel, alert->summary);
+    copy->advice = keep(parcel, alert->advice ? alert->advice : alert_kinds[alert->kind].advice);
+    for (size_t i = 0; i < ALERT_FIGURES_MAX; i++)
+        copy->figures[i].name = keep(parcel, alert->figures[i].name);
+    if (alert->key) {
+        parcel->key = *alert->key;
+        copy->key = &parcel->key;
+    }
+    if (alert->quota) {
+        parcel->limit = *alert->quota->limit;
+        parcel->quota = *alert->quota;
+        parcel->quota.limit = &parcel->limit;
+        copy->quota = &parcel->quota;
+    }
+    g_queue_push_tail(&dispatch->raised, parcel);
+    return parcel->number;
+}
+
+static const struct policy_entry *entry_of(const struct policy *policy, const struct key *key)
+{
+    policy_ref found = key && key->tier < TIER_COUNT
+                           ? policy_find(policy, &policy->tiers[key->tier].entries, key->name.bytes,
+                                         key->name.size)
+                           : 0;
+    return found ? policy_at(policy, found) : NULL;
+}
+
+static const char *keep_text(struct parcel *parcel, const struct policy *policy,
+                             struct policy_text text)
+{
+    return g_string_chunk_insert_len(parcel->texts, policy_at(policy, text.bytes), text.size);
+}
+
+static const char *operator_link(struct parcel *parcel, const struct config *config)
+{
+    if (config->notify.link || !config->http.enabled)
+        return config->notify.link;
+    g_autofree char *console = g_strconcat("http://", config->http.listen, "/", NULL);
+    return keep(parcel, console);
+}
+
+/* Each address once, however many entries name it. */
+static void address_operators(struct outbox *outbox, struct parcel *parcel,
+                              const struct config_notify *notify, GHashTable *seen)
+{
+    for (const struct config_alert *rule = notify->rules; rule < notify->rules + notify->rule_count;
+         rule++) {
+        if (!audience_has_rule(rule, &parcel->alert))
+            continue;
+        if (rule->webhook && g_hash_table_add(seen, (void *)rule->webhook))
+            g_ptr_array_add(parcel->deliveries,
+                            outbox_store(outbox, WAY_WEBHOOK, rule->webhook, parcel->notice));
+        for (size_t i = 0; i < rule->email_count; i++) {
+            if (g_hash_table_add(seen, (void *)rule->emails[i]))
+                g_ptr_array_add(parcel->deliveries,
+                                outbox_store(outbox, WAY_EMAIL, rule->emails[i], parcel->notice));
+        }
+    }
+}
+
+/* A contact gets words and a link of its own: the operator's are of no use to it. */
+static void address_contact(struct outbox *outbox, struct parcel *parcel,
+                            const struct config_notify *notify, struct wording wording,
+                            const char *contact)
+{
+    wording.advice = alert_kinds[parcel->alert.kind].contact_advice;
+    wording.link = notify->contact_link;
+    struct notice *notice = notice_compose(&parcel->alert, &wording);
+    g_ptr_array_add(parcel->deliveries, outbox_store(outbox, WAY_CONTACT, contact, notice));
+    notice_unref(notice);
+}
+
+static void store_parcel(struct dispatch *dispatch, struct parcel *parcel)
+{
+    const struct dispatch_parts *parts = &dispatch->parts;
+    const struct alert *alert = &parcel->alert;
+    struct config *config = rules_hold_config(parts->rules);
+    const struct policy *policy = rules_policy(parts->rules);
+    const struct policy_entry *entry = entry_of(policy, alert->key);
+    const char *contact = entry ? keep_text(parcel, policy, entry_contact(entry)) : "";
+    g_autofree char *id = g_uuid_string_random();
+    struct wording wording = {.number = parcel->number,
+                              .id = id,
+                              .raised_at = parcel->raised_at,
+                              .label = entry ? keep_text(parcel, policy, entry->label) : "",
+                              .advice = alert->advice,
+                              .link = operator_link(parcel, config)};
+    g_autofree char *summary = notice_summarise(alert, wording.label);
+    log_line("alert %" G_GUINT64_FORMAT " (%s): %s", parcel->number, alert_kinds[alert->kind].name,
+             summary);
+
+    g_autoptr(GHashTable) seen = g_hash_table_new(g_str_hash, g_str_equal);
+    parcel->notice = notice_compose(alert, &wording);
+    parcel->deliveries = g_ptr_array_new();
+    history_store(parts->history, parcel->number, parcel->notice);
+    outbox_configure(parts->outbox, config);
+    address_operators(parts->outbox, parcel, &config->notify, seen);
+    if (*contact && audience_has_contact(&config->notify, alert) &&
+        !g_hash_table_contains(seen, contact))
+        address_contact(parts->outbox, parcel, &config->notify, wording, contact);
+    config_unref(config);
+
+    parcel->ticket = store_ticket(parts->store);
+    parcel->stored_at_us = g_get_monotonic_time();
+    g_queue_push_tail(&dispatch->stored, parcel);
+}
+
+static void release_parcel(struct dispatch *dispatch, struct parcel *parcel)
+{
+    history_publish(dispatch->parts.history, parcel->number, parcel->notice);
+    for (guint i = 0; i < parcel->deliveries->len; i++)
+        outbox_release(parcel->deliveries->pdata[i]);
+    g_ptr_array_unref(parcel->deliveries);
+    notice_unref(parcel->notice);
+    g_string_chunk_free(parcel->texts);
+    g_aligned_free(parcel);
+}
+
+/* When the disk fails or stalls, alerts matter all the more. */
+static bool may_release(const struct dispatch *dispatch)
+{
+    const struct parcel *parcel = dispatch->stored.head ? dispatch->stored.head->data : NULL;
+    return parcel && (store_has_saved(dispatch->parts.store, parcel->ticket) ||
+                      g_get_monotonic_time() - parcel->stored_at_us > DISK_PATIENCE_US);
+}
+
+static void work_a_slice(struct dispatch *dispatch)
+{
+    int64_t until_us = g_get_monotonic_time() + SLICE_US;
+    while (g_get_monotonic_time() < until_us) {
+        if (may_release(dispatch))
+            release_parcel(dispatch, g_queue_pop_head(&dispatch->stored));
+        else if (dispatch->raised.head)
+            store_parcel(dispatch, g_queue_pop_head(&dispatch->raised));
+        else
+            break;
+    }
+    ev_timer_stop(dispatch->parts.loop, &dispatch->alarm);
+    ev_timer_set(&dispatch->alarm,
+                 dispatch->raised.head || may_release(dispatch) ? 0 : DISK_POLL_SECONDS, 0);
+    ev_timer_start(dispatch->parts.loop, &dispatch->alarm);
+}
+
+static void on_before_sleep(struct ev_loop *loop G_GNUC_UNUSED, ev_prepare *watcher,
+                            int events G_GNUC_UNUSED)
+{
+    struct dispatch *dispatch = watcher->data;
+    if (dispatch->raised.head || dispatch->stored.head)
+        work_a_slice(dispatch);
+    /* A mark must not reach the disk ahead of its alert. */
+    if (!dispatch->raised.head)
+        store_flush(dispatch->parts.store);
+}
+
+/* It only keeps the loop from sleeping on. */
+static void on_alarm(struct ev_loop *loop G_GNUC_UNUSED, ev_timer *timer G_GNUC_UNUSED,
+                     int events G_GNUC_UNUSED)
+{
+}
+
+struct dispatch *dispatch_open(const struct dispatch_parts *parts)
+{
+    struct dispatch *dispatch = g_new0(struct dispatch, 1);
+    dispatch->parts = *parts;
+    dispatch->last_number = history_last(parts->history);
+    ev_init(&dispatch->alarm, on_alarm);
+    ev_prepare_init(&dispatch->before_sleep, on_before_sleep);
+    dispatch->before_sleep.data = dispatch;
+    ev_prepare_start(parts->loop, &dispatch->before_sleep);
+    return dispatch;
+}
+
+void dispatch_hurry(struct dispatch *dispatch)
+{
+    while (dispatch->raised.head)
+        store_parcel(dispatch, g_queue_pop_head(&dispatch->raised));
+    while (dispatch->stored.head)
+        release_parcel(dispatch, g_queue_pop_head(&dispatch->stored));
+}
+
+void dispatch_close(struct dispatch *dispatch)
+{
+    dispatch_hurry(dispatch);
+    ev_prepare_stop(dispatch->parts.loop, &dispatch->before_sleep);
+    ev_timer_stop(dispatch->parts.loop, &dispatch->alarm);
+    g_free(dispatch);
+}

@@ -1,0 +1,107 @@
+/* Keeps marks in a tree, which unlike a hash table never holds the loop up to grow. */
+#include "daemon/alerts/marks.h"
+
+#include "proto/hash.h"
+
+enum { MARKS_MAX = 1000000, SWEPT_AT_ONCE = 100 };
+
+struct marks {
+    struct store *store;
+    const struct key_secret *secret;
+    GTree *tree; /* struct mark, by identity */
+    uint64_t next_swept;
+};
+
+static int compare_identities(const void *a, const void *b, void *context G_GNUC_UNUSED)
+{
+    return ((uintptr_t)a > (uintptr_t)b) - ((uintptr_t)a < (uintptr_t)b);
+}
+
+static void keep(struct marks *marks, const struct mark *mark)
+{
+    g_tree_insert(marks->tree, GSIZE_TO_POINTER(mark->identity), g_memdup2(mark, sizeof *mark));
+}
+
+static bool has_ended(const struct mark *mark)
+{
+    return mark->until <= g_get_real_time() / G_USEC_PER_SEC;
+}
+
+struct marks *marks_open(struct store *store, struct database *stored,
+                         const struct key_secret *secret)
+{
+    struct marks *marks = g_new(struct marks, 1);
+    *marks =
+        (struct marks){store, secret, g_tree_new_full(compare_identities, NULL, NULL, g_free), 0};
+    sqlite3_stmt *row =
+        database_query(stored, "SELECT identity, until, level, basis FROM alert_marks", NULL);
+    while (database_next(stored, row))
+        keep(marks, &(struct mark){sqlite3_column_int64(row, 0), sqlite3_column_int64(row, 1),
+                                   sqlite3_column_int64(row, 2), sqlite3_column_int64(row, 3)});
+    return marks;
+}
+
+void marks_close(struct marks *marks)
+{
+    g_tree_unref(marks->tree);
+    g_free(marks);
+}
+
+/* The period is part of the identity, so a day more only guards against a clock that steps back. */
+static uint32_t until_of(const struct alert *alert)
+{
+    if (alert->once_until || !alert->quota)
+        return alert->once_until;
+    double ends_at = MAX(alert->quota->resets_at, alert->quota->period.ends_at);
+    return (uint32_t)MIN(ends_at + SECONDS_PER_DAY, FOREVER);
+}
+
+struct mark marks_make(const struct marks *marks, const struct alert *alert)
+{
+    const struct key *key = alert->key;
+    const struct limit_state *quota = alert->quota;
+    uint64_t parts[] = {
+        alert->kind,
+        key ? key->tier : TABLE_COUNT,
+        key ? hash_text(marks->secret, key->name.bytes, key->name.size) : 0,
+        key && key->per_model ? hash_model(marks->secret, &key->model) : 0,
+        quota ? (uint64_t)quota->limit->shape << 32 | quota->period.ends_at : 0,
+        hash_text(marks->secret, alert->once, strlen(alert->once)),
+    };
+    return (struct mark){hash_text(marks->secret, parts, sizeof parts), .until = until_of(alert)};
+}
+
+const struct mark *marks_find(const struct marks *marks, uint64_t identity)
+{
+    const struct mark *mark = g_tree_lookup(marks->tree, GSIZE_TO_POINTER(identity));
+    return mark && !has_ended(mark) ? mark : NULL;
+}
+
+bool marks_have_room(const struct marks *marks)
+{
+    return g_tree_nnodes(marks->tree) < MARKS_MAX;
+}
+
+void marks_put(struct marks *marks, const struct mark *mark)
+{
+    store_change(marks->store, "REPLACE INTO alert_marks VALUES (?, ?, ?, ?)",
+                 WITH(INTEGER(mark->identity), INTEGER(mark->until), INTEGER(mark->level),
+                      INTEGER(mark->basis)));
+    keep(marks, mark);
+}
+
+void marks_sweep(struct marks *marks)
+{
+    for (int i = 0; i < SWEPT_AT_ONCE; i++) {
+        GTreeNode *node = g_tree_lower_bound(marks->tree, GSIZE_TO_POINTER(marks->next_swept));
+        const struct mark *mark = node ? g_tree_node_value(node) : NULL;
+        marks->next_swept = mark ? mark->identity + 1 : 0;
+        if (!mark)
+            return;
+        if (has_ended(mark)) {
+            store_change(marks->store, "DELETE FROM alert_marks WHERE identity = ?",
+                         WITH(INTEGER(mark->identity)));
+            g_tree_remove(marks->tree, GSIZE_TO_POINTER(mark->identity));
+        }
+    }
+}

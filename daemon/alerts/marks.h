@@ -1,0 +1,26 @@
+/* What has been alerted already, in memory and in the ledger. A mark holds no name. */
+#pragma once
+
+#include "daemon/alerts/alerts.h"
+#include "daemon/alerts/store.h"
+
+struct marks;
+
+struct mark {
+    uint64_t identity;
+    uint32_t until;        /* Unix time */
+    uint32_t level, basis; /* for thresholds */
+};
+
+struct marks *marks_open(struct store *store, struct database *stored,
+                         const struct key_secret *secret);
+void marks_close(struct marks *marks);
+
+/* The alert's mark, from its kind, key, quota, `once` and `once_until`. */
+struct mark marks_make(const struct marks *marks, const struct alert *alert);
+/* NULL if there is none, or it has ended. */
+const struct mark *marks_find(const struct marks *marks, uint64_t identity);
+bool marks_have_room(const struct marks *marks);
+void marks_put(struct marks *marks, const struct mark *mark);
+/* Looks at the next few, round and round, and drops those that have ended. */
+void marks_sweep(struct marks *marks);

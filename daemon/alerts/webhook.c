@@ -1,0 +1,136 @@
+/* Posts an alert as signed JSON. */
+#include <errno.h>
+#include <jansson.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "daemon/alerts/notice.h"
+#include "daemon/alerts/transfer.h"
+#include "proto/amount.h"
+
+static json_t *text_json(ProtobufCBinaryData bytes)
+{
+    g_autoptr(GString) text = g_string_new("");
+    notice_append_text(text, bytes.data, bytes.len, false);
+    return json_stringn(text->str, text->len);
+}
+
+static json_t *amount_json(const Slotgate__Amount *amount)
+{
+    char dollars[AMOUNT_TEXT_MAX];
+    return amount->value_case == SLOTGATE__AMOUNT__VALUE_NANODOLLARS
+               ? json_string(amount_format_dollars(amount->count, dollars))
+               : json_integer((json_int_t)amount->count);
+}
+
+static json_t *time_json(double unix_time)
+{
+    return unix_time ? json_integer((json_int_t)unix_time) : json_null();
+}
+
+static json_t *quota_json(const Slotgate__AlertQuota *quota)
+{
+    if (!quota)
+        return json_null();
+    return json_pack("{ss ss ss so so so so so sb}", "name", quota->name, "unit", quota->unit,
+                     "period", quota->period, "limit", amount_json(quota->limit), "used",
+                     amount_json(quota->used), "remaining", amount_json(quota->remaining),
+                     "runs_out_at", time_json(quota->runs_out_at), "resets_at",
+                     time_json(quota->resets_at), "shadow", quota->shadow);
+}
+
+static char *body_of(const Slotgate__Alert *alert)
+{
+    json_t *figures = json_array();
+    for (size_t i = 0; i < alert->n_figures; i++)
+        json_array_append_new(figures, json_pack("{ss sf}", "name", alert->figures[i]->name,
+                                                 "value", alert->figures[i]->value));
+    json_auto_t *body = json_pack(
+        "{sI ss sf ss ss ss so so so ss ss ss so so}", "alert", (json_int_t)alert->alert, "id",
+        alert->id, "raised_at", alert->raised_at, "kind", alert->kind, "severity", alert->severity,
+        "tier", alert->tier, "key", alert->has_key_case ? text_json(alert->key) : json_null(),
+        "name", text_json(alert->name), "model", text_json(alert->model), "summary", alert->summary,
+        "advice", alert->advice, "link", alert->link, "quota", quota_json(alert->quota), "figures",
+        figures);
+    return json_dumps(body, JSON_COMPACT | JSON_REAL_PRECISION(15));
+}
+
+/* Each try is signed anew, so that a receiver can refuse an old timestamp as a replay. */
+static struct curl_slist *headers_for(const char *id, const char *body, const char *secret)
+{
+    int64_t now = g_get_real_time() / G_USEC_PER_SEC;
+    g_autofree char *covered = g_strdup_printf("%" G_GINT64_FORMAT ".%s", now, body);
+    g_autofree char *digest = g_compute_hmac_for_string(G_CHECKSUM_SHA256, (const guchar *)secret,
+                                                        strlen(secret), covered, -1);
+    char *lines[] = {
+        g_strdup("Content-Type: application/json"),
+        g_strdup_printf("Slotgate-Id: %s", id),
+        g_strdup_printf("Slotgate-Timestamp: %" G_GINT64_FORMAT, now),
+        g_strdup_printf("Slotgate-Signature: sha256=%s", digest),
+    };
+    struct curl_slist *headers = NULL;
+    for (size_t i = 0; i < G_N_ELEMENTS(lines); i++) {
+        headers = curl_slist_append(headers, lines[i]);
+        g_free(lines[i]);
+    }
+    return headers;
+}
+
+enum transfer_result webhook_send(struct transfer *transfer, const char *secret)
+{
+    CURL *curl = transfer->curl;
+    char *body = body_of(transfer->alert);
+    if (!body) {
+        g_strlcpy(transfer->error, "the alert cannot be written as JSON", CURL_ERROR_SIZE);
+        return TRANSFER_REFUSED;
+    }
+    struct curl_slist *headers = headers_for(transfer->alert->id, body, secret);
+    curl_easy_setopt(curl, CURLOPT_URL, transfer->address);
+    curl_easy_setopt(curl, CURLOPT_USERAGENT, "slotgated/" PACKAGE_VERSION);
+    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
+    curl_easy_setopt(curl, CURLOPT_POSTFIELDS, body);
+    CURLcode fault = transfer_perform(transfer);
+    long status = 0;
+    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
+    curl_slist_free_all(headers);
+    free(body);
+
+    if (status / 100 == 2)
+        return TRANSFER_DONE;
+    if (fault)
+        return TRANSFER_UNREACHABLE;
+    g_snprintf(transfer->error, CURL_ERROR_SIZE, "it answered %ld%s", status,
+               status / 100 == 3 ? ", and redirects are not followed" : "");
+    return status == 429 || status > 500 ? TRANSFER_UNREACHABLE : TRANSFER_DEFERRED;
+}
+
+char *webhook_host(const char *url)
+{
+    CURLU *parsed = curl_url();
+    char *host = NULL, *port = NULL;
+    curl_url_set(parsed, CURLUPART_URL, url, 0);
+    curl_url_get(parsed, CURLUPART_HOST, &host, 0);
+    curl_url_get(parsed, CURLUPART_PORT, &port, 0);
+    char *shown = g_strjoin(":", host, port, NULL);
+    curl_free(host);
+    curl_free(port);
+    curl_url_cleanup(parsed);
+    return shown;
+}
+
+char *webhook_own_secret(const char *state_dir, GError **error)
+{
+    g_autofree char *path = g_build_filename(state_dir, "webhook-secret", NULL), *secret = NULL;
+    if (g_file_test(path, G_FILE_TEST_EXISTS))
+        return g_file_get_contents(path, &secret, NULL, error) ? g_strdup(g_strchomp(secret))
+                                                               : NULL;
+    uint8_t bytes[32];
+    if (getentropy(bytes, sizeof bytes) != 0) {
+        g_set_error(error, G_FILE_ERROR, 0, "cannot get random bytes: %s", g_strerror(errno));
+        return NULL;
+    }
+    secret = g_compute_checksum_for_data(G_CHECKSUM_SHA256, bytes, sizeof bytes);
+    return g_file_set_contents_full(path, secret, -1, G_FILE_SET_CONTENTS_CONSISTENT, 0600, error)
+               ? g_steal_pointer(&secret)
+               : NULL;
+}
