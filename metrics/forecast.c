@@ -10,7 +10,6 @@
 enum {
     HOUR_MEMORY_SECONDS = 7 * SECONDS_PER_HOUR, /* spent in that hour, which takes a week */
     HOUR_PRIOR_SECONDS = 60, /* of the mean, which so stands in for an hour never watched */
-    EXCESS_FADE_SECONDS = 2 * SECONDS_PER_HOUR,
     WATCHED_LEAST_SECONDS = 120,
     REACH = 32, /* times as far ahead as has been watched */
     GAP_MAX_SECONDS = 35 * SECONDS_PER_DAY,
@@ -19,8 +18,16 @@ enum {
 
 /* A departure from the usual rate by less than this share is taken for chance. */
 #define CHANCE_SHARE 0.25
+#define RATE_NEGLIGIBLE 1e-9
 
-static const double recent_seconds[FORECAST_RECENT_SPANS] = {300, SECONDS_PER_HOUR};
+/* The longer an excess has lasted, the longer it is expected to. */
+static const struct {
+    double memory_seconds, fade_seconds;
+} spans[FORECAST_RECENT_SPANS] = {
+    {300, 60},
+    {SECONDS_PER_HOUR, 2 * SECONDS_PER_HOUR},
+    {4 * SECONDS_PER_HOUR, SECONDS_PER_DAY},
+};
 
 static int hour_of(double time)
 {
@@ -47,7 +54,7 @@ static void learn_within_hour(struct burn_history *history, double until, double
     double seconds = until - history->seen_at;
     fading_add(&history->hours[hour_of(history->seen_at)], amount, seconds, HOUR_MEMORY_SECONDS);
     for (int i = 0; i < FORECAST_RECENT_SPANS; i++)
-        fading_add(&history->recent[i], amount, seconds, recent_seconds[i]);
+        fading_add(&history->recent[i], amount, seconds, spans[i].memory_seconds);
     history->watched_seconds += seconds;
     history->seen_at = until;
 }
@@ -68,8 +75,8 @@ void forecast_learn(struct burn_history *history, double until, double amount)
 /* --- The rate ahead --- */
 
 struct outlook {
-    double usual[FORECAST_HOURS]; /* a second */
-    double excess;                /* a second, now; it may be below zero */
+    double usual[FORECAST_HOURS];         /* a second */
+    double excess[FORECAST_RECENT_SPANS]; /* a second, now, by how it fades; it may be below zero */
 };
 
 static void find_usual(const struct burn_history *history, double usual[FORECAST_HOURS])
@@ -93,7 +100,7 @@ static void find_usual(const struct burn_history *history, double usual[FORECAST
 static double usual_lately(const double usual[FORECAST_HOURS], double now, double memory)
 {
     double sum = 0, weight_left = 1;
-    for (int back = 0; back < FORECAST_HOURS / 2; back++) {
+    for (int back = 0; back < FORECAST_HOURS; back++) {
         double start = hour_start(now) - back * SECONDS_PER_HOUR;
         double weight_before = exp((start - now) / memory);
         sum += usual[hour_of(fmax(start, 0))] * (weight_left - weight_before);
@@ -102,34 +109,44 @@ static double usual_lately(const double usual[FORECAST_HOURS], double now, doubl
     return sum;
 }
 
-/* An excess counts as far as it both has lasted and is still going on: it is the least that all the
- * recent spans agree on. */
-static double find_excess(const struct burn_history *history, const double usual[FORECAST_HOURS])
+/* An excess has lasted for a span as far as that span and all the shorter ones agree on it. */
+static void find_excess(const struct burn_history *history, struct outlook *outlook)
 {
     double above = INFINITY, below = INFINITY;
     for (int i = 0; i < FORECAST_RECENT_SPANS; i++) {
-        double expected = usual_lately(usual, history->seen_at, recent_seconds[i]);
+        double expected = usual_lately(outlook->usual, history->seen_at, spans[i].memory_seconds);
         double rate = history->recent[i].amount / history->recent[i].seconds;
         above = fmin(above, rate - expected * (1 + CHANCE_SHARE));
         below = fmin(below, expected * (1 - CHANCE_SHARE) - rate);
+        outlook->excess[i] = fmax(above, 0) - fmax(below, 0);
+        if (i > 0)
+            outlook->excess[i - 1] -= outlook->excess[i];
     }
-    return fmax(above, 0) - fmax(below, 0);
+}
+
+/* What is used in these seconds, which lie within one hour. The excess fades meanwhile. */
+static double use_up(struct outlook *outlook, double from, double seconds)
+{
+    double amount = outlook->usual[hour_of(from)] * seconds;
+    for (int i = 0; i < FORECAST_RECENT_SPANS; i++) {
+        if (fabs(outlook->excess[i]) < RATE_NEGLIGIBLE)
+            continue;
+        double faded = outlook->excess[i] * -expm1(-seconds / spans[i].fade_seconds);
+        amount += faded * spans[i].fade_seconds;
+        outlook->excess[i] -= faded;
+    }
+    return fmax(amount, 0);
 }
 
 static struct forecast project(struct outlook outlook, const struct budget *budget, double now)
 {
     double used = budget->used, runs_out_at = 0, end = fmin(budget->ends_at, now + HORIZON_SECONDS);
-    double faded_in_hour = -expm1(-(double)SECONDS_PER_HOUR / EXCESS_FADE_SECONDS);
     while (now < end) {
-        double until = fmin(hour_start(now) + SECONDS_PER_HOUR, end), seconds = until - now;
-        double faded =
-            seconds == SECONDS_PER_HOUR ? faded_in_hour : -expm1(-seconds / EXCESS_FADE_SECONDS);
-        double amount = fmax(0, outlook.usual[hour_of(now)] * seconds +
-                                    outlook.excess * faded * EXCESS_FADE_SECONDS);
-        if (used < budget->limit && used + amount > budget->limit)
-            runs_out_at = now + seconds * (budget->limit - used) / amount;
+        double until = fmin(hour_start(now) + SECONDS_PER_HOUR, end);
+        double amount = use_up(&outlook, now, until - now);
+        if (budget->used < budget->limit && used <= budget->limit && used + amount > budget->limit)
+            runs_out_at = now + (until - now) * (budget->limit - used) / amount;
         used += amount;
-        outlook.excess = fabs(outlook.excess) < 1e-12 ? 0 : outlook.excess * (1 - faded);
         now = until;
     }
     return (struct forecast){runs_out_at, isinf(budget->ends_at) ? 0 : used, true};
@@ -152,7 +169,7 @@ static bool follow_history(struct burn_history history, const struct budget *bud
     if (history.watched_seconds < WATCHED_LEAST_SECONDS)
         return false;
     find_usual(&history, outlook.usual);
-    outlook.excess = find_excess(&history, outlook.usual);
+    find_excess(&history, &outlook);
     *forecast = project(outlook, budget, now);
     return is_within_reach(forecast, budget, now, history.watched_seconds);
 }

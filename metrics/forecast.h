@@ -3,7 +3,7 @@
 
 #include <stdbool.h>
 
-enum { FORECAST_HOURS = 24, FORECAST_RECENT_SPANS = 2 };
+enum { FORECAST_HOURS = 24, FORECAST_RECENT_SPANS = 3 };
 
 /* An amount and the time that it took, in which the older parts count for less. */
 struct fading_rate {

@@ -53,3 +53,17 @@ EXTRA_DIST += tests/trace
 replay: all tests/scenario/worker$(EXEEXT)
 	$(AM_V_at)SLOTGATE_BUILD='$(abs_builddir)' PYTHONPATH='$(srcdir)/tests/scenario' /usr/bin/python3 -B \
 		$(srcdir)/tests/trace/replay.py $(REPLAY)
+
+tests_unit_unit_SOURCES += tests/unit/forecast.c tests/study/study.c tests/study/study.h
+check_PROGRAMS += tests/scenario/skewed_load
+tests_scenario_skewed_load_SOURCES = tests/scenario/skewed_load.c
+tests_scenario_skewed_load_LDADD = client/libslotgate.la -lm
+
+# `make study STUDY="FIRST-SEED [/path/to/trace.csv]"` measures forecasts and surge detection.
+STUDY = 100000
+check_PROGRAMS += tests/study/study
+tests_study_study_SOURCES = tests/study/main.c tests/study/study.c tests/study/study.h
+tests_study_study_LDADD = metrics/libmetrics.la $(DAEMON_LIBS) -lm
+.PHONY: study
+study: tests/study/study$(EXEEXT)
+	$(AM_V_at)tests/study/study $(STUDY)

@@ -23,6 +23,7 @@ struct traffic {
     struct samples *samples;
     struct alerts *alerts;
     ev_timer tick;
+    double now; /* Unix time at the last tick, which is near enough for samples */
     int64_t ticked_at_us;
     uint64_t counts[TRAFFIC_COUNTERS]; /* as of then */
     struct timeline *timelines[RESOLUTION_COUNT];
@@ -47,7 +48,7 @@ static void raise_surge(struct traffic *traffic, const struct key *key, const st
         .figures = {{"requests_per_minute", round(surge->last_minute)},
                     {"usual_per_minute", round(surge->usual_minute)}},
         .once = "",
-        .once_until = (uint32_t)ev_now(traffic->loop) + SECONDS_PER_HOUR,
+        .once_until = (uint32_t)traffic->now + SECONDS_PER_HOUR,
     };
     alerts_raise(traffic->alerts, &alert);
 }
@@ -56,7 +57,7 @@ static void watch_for_surge(struct traffic *traffic, enum tier tier, const struc
                             uint32_t weight)
 {
     struct surge surge;
-    if (!baselines_count(traffic->baselines, tier, name, weight, ev_now(traffic->loop), &surge))
+    if (!baselines_count(traffic->baselines, tier, name, weight, traffic->now, &surge))
         return;
     traffic->surges[tier]++;
     if (tier != TIER_GLOBAL && traffic->alert_allowance < 1)
@@ -127,6 +128,7 @@ void traffic_catch_up(struct traffic *traffic)
 {
     int64_t now_us = g_get_monotonic_time();
     double seconds = (double)(now_us - traffic->ticked_at_us) / G_USEC_PER_SEC;
+    traffic->now = ev_time();
     samples_drain(traffic->samples);
     if (seconds <= 0)
         return;
@@ -154,7 +156,7 @@ const struct hot_keys *traffic_ranking(const struct traffic *traffic, enum ranki
 
 bool traffic_is_surging(const struct traffic *traffic, enum tier tier, const struct key_name *name)
 {
-    return baselines_is_surging(traffic->baselines, tier, name, ev_now(traffic->loop));
+    return baselines_is_surging(traffic->baselines, tier, name, traffic->now);
 }
 
 uint64_t traffic_surges(const struct traffic *traffic, enum tier tier)
@@ -179,6 +181,7 @@ struct traffic *traffic_open(struct ev_loop *loop, struct segment *segment, stru
         .segment = segment,
         .samples = samples,
         .alerts = alerts,
+        .now = ev_time(),
         .ticked_at_us = g_get_monotonic_time(),
         .timelines = {[RESOLUTION_SECONDS] = timeline_new(TRAFFIC_COUNTERS, SECONDS_KEPT, 1),
                       [RESOLUTION_MINUTES] = timeline_new(TRAFFIC_COUNTERS, MINUTES_KEPT, 60)},

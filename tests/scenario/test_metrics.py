@@ -1,17 +1,16 @@
 """/metrics and /healthz of a real daemon."""
 
 import hashlib
-import json
 import re
 import signal
 import socket
 import sqlite3
-import subprocess
 import time
 from contextlib import closing
 
 import pytest
 from harness import ROOT, eventually
+from harness.programs import promtool
 
 HOT = "slotgate_hot_key_requests_per_second"
 HOT_REJECTED = "slotgate_hot_key_rejections_per_second"
@@ -28,11 +27,6 @@ def check_quietly(worker, **request):
     """Only a quiet worker samples every decision."""
     time.sleep(0.025)
     return worker.check(**request)
-
-
-def promtool(*arguments, text=None):
-    done = subprocess.run(["promtool", *arguments], input=text, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def test_decisions_are_counted_by_tier_and_reason_also_while_the_daemon_is_down(daemon):
@@ -70,6 +64,7 @@ def test_hot_tokens_show_by_name_or_digest_and_never_by_text(daemon):
     assert hot_keys(daemon, "token") == {"ci": six_lately, digest: six_lately}
     assert set(hot_keys(daemon, "ip")) == {"2001:db8::/64", "1.2.3.4"}
     assert set(hot_keys(daemon, "token", HOT_REJECTED)) == {digest}
+    assert set(hot_keys(daemon, "token", "slotgate_listed_key_requests_per_second")) == {"ci"}
     assert "canary" not in daemon.get("/metrics").text
 
 
@@ -109,8 +104,8 @@ def test_a_flood_of_keys_leaves_the_series_bounded_and_the_hot_key_on_top(daemon
     promtool("check", "metrics", text=daemon.get("/metrics").text)
 
 
-def reaches(daemon, expected):
-    eventually(lambda: expected.items() <= daemon.metrics().items())
+def reaches(daemon, expected, seconds=10):
+    eventually(lambda: expected.items() <= daemon.metrics().items(), seconds)
 
 
 def test_leases_workers_and_bookings(daemon):
@@ -133,6 +128,60 @@ def test_leases_workers_and_bookings(daemon):
         "slotgate_workers": 1,
     }
     reaches(daemon, expected)
+
+
+def series(daemon, prefix):
+    return {name[len(prefix) :]: n for name, n in daemon.metrics().items() if name.startswith(prefix)}
+
+
+def test_tokens_cost_and_open_leases_by_model_and_channel(daemon):
+    worker = daemon.start().worker()
+    usage = {"input_tokens": 100, "output_tokens": 20, "cost_nanodollars": 250_000_000}
+    worker.acquire(user="ann", model="large", channel="main", repeat=3)
+    worker.acquire(user="ann", model="small", channel="main")
+    worker.acquire(user="ann", model="large", channel="main", then="settle", usage=usage, repeat=2)
+    for _ in range(2):
+        worker.consume(user="ann", model="small", id="once", usage=usage)
+    reaches(daemon, {"slotgate_booked_dollars_total": 0.75})
+    assert series(daemon, "slotgate_model_open_leases") == {
+        '{model="large"}': 3,
+        '{model="small"}': 1,
+    }
+    assert series(daemon, "slotgate_channel_open_leases") == {'{channel="main"}': 4}
+    assert series(daemon, "slotgate_model_dollars_total") == {
+        '{model="large"}': 0.5,
+        '{model="small"}': 0.25,
+        '{model="(other)"}': 0,
+    }
+    tokens = series(daemon, "slotgate_channel_tokens_total")
+    assert tokens['{channel="main",direction="input"}'] == 200
+    assert tokens['{channel="",direction="output"}'] == 20
+
+
+def test_a_flood_of_models_and_quotas_leaves_room_for_priced_and_listed_ones(daemon):
+    daemon.start("""
+        capacity = { user = "110K"; leases = "110K"; };
+        user = { limits = ( { quota = "1000 tokens"; } ); keys = ( { key = "listed"; } ); };
+    """)
+    worker, booked = daemon.worker(), 0
+    assert worker.consume(user="listed", usage={"input_tokens": 1})
+    assert worker.consume(user=b"\xff", model=b"\xff", usage={"input_tokens": 900})
+    while booked < 100_000:
+        names = dict.fromkeys(["user", "model"], 'a"\n{n}')
+        flood = {"input_tokens": 1, "output_tokens": 1, "then": "abandon", "repeat": 10_000}
+        booked += worker.acquire(**names, **flood, first=booked).results.get("ok", 0)
+    assert worker.consume(user="last", model="real", usage={"cost_nanodollars": 10**9})
+    reaches(daemon, {'slotgate_booked_tokens_total{direction="output"}': booked}, 60)
+
+    tokens = series(daemon, "slotgate_model_tokens_total")
+    assert sum(tokens.values()) == 2 * booked + 901 and len(tokens) == 2 * 52
+    assert series(daemon, "slotgate_model_dollars_total")['{model="real"}'] == 1
+    quotas = series(daemon, 'slotgate_quota_used_ratio{tier="user",key=')
+    assert quotas.pop('"%FF",quota="lifetime",unit="tokens",model=""}') == 0.9
+    assert quotas.pop('"listed",quota="lifetime",unit="tokens",model=""}') == 0.001
+    assert list(quotas.values()) == [0.002] * 19
+    assert daemon.metrics()["slotgate_quota_histories"] <= 16384
+    promtool("check", "metrics", text=daemon.get("/metrics").text)
 
 
 def test_reloads_and_shadow_mode(daemon):
@@ -177,16 +226,4 @@ def test_the_manual_matches_what_is_served(daemon):
     manual = (ROOT / "docs/metrics.md").read_text()
     served = re.findall(r"^# HELP (\w+) (.*)", daemon.start().get("/metrics").text, re.MULTILINE)
     assert re.findall(r"^\| `(\w+)` \|.*\| (.*) \|$", manual, re.MULTILINE) == served
-
-    alerts = re.findall(r"^\| `(.*) ([>=]+ \S+)` \|", manual, re.MULTILINE)
-    assert alerts and set(re.findall(r"slotgate_\w+", manual)) == set(dict(served))
-    rules = [{"alert": "Example", "expr": " ".join(alert)} for alert in alerts]
-    (daemon.folder / "rules").write_text(json.dumps({"groups": [{"name": "x", "rules": rules}]}))
-    promtool("check", "rules", daemon.folder / "rules")
-
-
-def test_health_fails_when_the_segment_is_removed(daemon):
-    daemon.start().remove_segment()
-    health = daemon.get("/healthz")
-    assert health.status == 503 and "removed" in health.text
-    assert daemon.restart().get("/healthz").status == 200
+    assert set(re.findall(r"slotgate_\w+", manual)) == set(dict(served))

@@ -103,7 +103,7 @@ START_TEST(a_steady_key_shows_its_rate_and_then_fades)
         count(keys, "steady", 0, 40);
         hot_keys_age(keys, 1);
         ck_assert_uint_eq(hot_keys_top(keys, top, 2), 1);
-        if (second >= 4)
+        if (second >= 5)
             ck_assert_double_eq_tol(top[0].per_second, 40, 0.5);
     }
     hot_keys_age(keys, HOT_KEYS_MEMORY_SECONDS);

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import subprocess
 import time
 from pathlib import Path
 
@@ -19,6 +20,11 @@ def program(name):
         if candidate.is_file():
             return candidate
     raise FileNotFoundError(f"{name} is not in {BUILD}: run `make check`, or set SLOTGATE_BUILD")
+
+
+def promtool(*arguments, text=None):
+    done = subprocess.run(["promtool", *arguments], input=text, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def free_port():
