@@ -25,7 +25,7 @@ static const struct {
     double memory_seconds, fade_seconds;
 } spans[FORECAST_RECENT_SPANS] = {
     {300, 60},
-    {SECONDS_PER_HOUR, 2 * SECONDS_PER_HOUR},
+    {SECONDS_PER_HOUR, 6 * SECONDS_PER_HOUR},
     {4 * SECONDS_PER_HOUR, SECONDS_PER_DAY},
 };
 

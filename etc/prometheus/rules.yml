@@ -58,6 +58,14 @@ groups:
           summary: "The config file on {{ $labels.instance }} is not the one in force"
           description: slotgate status gives the fault.
 
+      - alert: SlotgateAlertsUndelivered
+        expr: slotgate_alert_deliveries_waiting > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Alerts are not getting out by {{ $labels.way }}"
+          description: A receiver is down. The daemon's log gives the cause.
+
       - alert: SlotgateShadowMode
         expr: slotgate_shadow_mode == 1
         for: 1h

@@ -110,6 +110,20 @@ tests:
 
   - interval: 1m
     input_series:
+      - series: 'slotgate_alert_deliveries_waiting{way="email"}'
+        values: 3x9 0 3x20
+    alert_rule_test:
+      - {alertname: SlotgateAlertsUndelivered, eval_time: 20m}
+      - alertname: SlotgateAlertsUndelivered
+        eval_time: 27m
+        exp_alerts:
+          - exp_labels: {severity: warning, way: email}
+            exp_annotations:
+              summary: Alerts are not getting out by email
+              description: A receiver is down. The daemon's log gives the cause.
+
+  - interval: 1m
+    input_series:
       - series: 'slotgate_shadow_mode{instance="a"}'
         values: 1x70
     alert_rule_test:
