@@ -149,7 +149,9 @@ def test_period_reports_and_notices_of_new_limits_are_for_those_who_ask(daemon):
     daemon.start(TOKENS, clock=NOON)
     spend(daemon, 300)
     daemon.command("set", "user", "bob", "--rate", "5/s")
-    daemon.reload(TOKENS.replace('{ at = "95%"; }', '{ on = ["period_report", "limits_changed"]; }'))
+    daemon.reload(
+        TOKENS.replace('{ at = "95%"; }', '{ on = ["period_report", "limits_changed"]; }')
+    )
     daemon.command("set", "user", "bob", "--quota", "5 USD/month", "--concurrent", 2)
     daemon.command("set", "user", "bob", "--contact", "bob@example.com")
     daemon.command("unset", "user", "bob", "--contact")

@@ -211,7 +211,9 @@ def test_names_stay_text_and_a_token_stays_secret(daemon, make):
         assert "Bcc" not in letter.headers and letter.raw.isascii()
         assert letter.headers.get_body().get_content_type() == "text/plain"
         assert f"(threshold): {summary}\n" in daemon.log
-    assert posts[0].alert["link"] == "https://example.com/?key=%3Cscript%3Ealert%281%29%3C%2Fscript%3E"
+    assert (
+        posts[0].alert["link"] == "https://example.com/?key=%3Cscript%3Ealert%281%29%3C%2Fscript%3E"
+    )
     listed = daemon.json("alerts")["alerts"]
     assert all(post.alert in listed for post in posts)
     files = [path.read_bytes() for path in daemon.state_dir.iterdir()]
