@@ -74,6 +74,15 @@ static bool is_counted_quota(const struct key *key, const struct limit_state *st
            (key->per_model || !(state->limit->flags & LIMIT_EACH_MODEL));
 }
 
+/* To four digits, which is more than a forecast deserves, but never below what is used. */
+static uint64_t round_amount(double amount, uint64_t used)
+{
+    if (amount == 0)
+        return 0;
+    double step = fmax(1, pow(10, floor(log10(amount)) - 3));
+    return MAX((uint64_t)fmin(round(amount / step) * step, 0x1p62), used);
+}
+
 bool forecasts_predict(struct forecasts *forecasts, const struct key *key,
                        const struct limit_state *state, struct quota_forecast *forecast)
 {
@@ -94,7 +103,7 @@ bool forecasts_predict(struct forecasts *forecasts, const struct key *key,
         !forecast_make(history ? &burn : NULL, &budget, unix_now(), &made))
         return false;
     *forecast = (struct quota_forecast){round(made.runs_out_at),
-                                        (uint64_t)round(fmin(made.used_at_end, 0x1p62))};
+                                        round_amount(made.used_at_end, used_of(state))};
     return true;
 }
 
