@@ -41,7 +41,7 @@ static bool ends_with(const char *name, const char *suffix)
 
 static void emit_real(struct walk *walk, const char *name, double real)
 {
-    bool no_time = real == 0 && (ends_with(name, "_at") || ends_with(name, "_until"));
+    bool no_time = name && real == 0 && (ends_with(name, "_at") || ends_with(name, "_until"));
     emit(walk, (slotgate_value){.type = no_time ? SLOTGATE_VALUE_NULL : SLOTGATE_VALUE_REAL,
                                 .name = name,
                                 .real = real});

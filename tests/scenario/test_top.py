@@ -27,7 +27,8 @@ def test_one_reading_has_rates_keys_quotas_and_history(daemon):
 
     def whole_reading():
         top = daemon.json("top", "--history", "seconds")
-        return sum(top["history"]["admitted"]) > 49.99 and len(top["quotas"]) == 2 and top
+        rates = top["history"]["admitted"]
+        return sum(rates) > 49.99 and rates[-1] == 0 and len(top["quotas"]) == 2 and top
 
     top = eventually(whole_reading)
     history = top["history"]
