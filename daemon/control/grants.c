@@ -1,9 +1,10 @@
-/* reset, topup and credit. None touches a counter: each adds to a grant in the key's record.
+/* reset, topup and credit. None changes a count: each adds to a grant in the key's record.
  *
  * Their details say only what was asked for, so that a call sent again with its id reads the same
  * whatever has been used meanwhile. */
 #include "daemon/control/change.h"
 #include "daemon/control/handlers.h"
+#include "daemon/segment/harvest.h"
 #include "daemon/segment/inspect.h"
 #include "proto/amount.h"
 
@@ -15,7 +16,8 @@ struct choice {
     int unit;
     const ProtobufCBinaryData *model; /* or NULL */
 
-    uint64_t tag; /* for the grant */
+    struct key key; /* narrowed to the model */
+    uint64_t tag;   /* for the grant */
     struct key_state state;
     const struct limit_state *chosen[PROFILE_LIMITS_MAX];
     size_t count;
@@ -100,6 +102,7 @@ static bool inspect(struct change *change, struct choice *choice, GError **error
         choice->tag = key.tag;
         change_describe(change, "model %.*s", key.model.size, key.model.bytes);
     }
+    choice->key = key;
     inspect_key(services->segment, &key, &choice->state);
     for (; choice->count < choice->state.limit_count; choice->count++)
         choice->chosen[choice->count] = &choice->state.limits[choice->count];
@@ -215,7 +218,11 @@ bool handle_topup(struct call *call, GError **error)
                          "after that, or set the key's anchor");
     struct policy_grant added = {quota->limit->shape, quota->period.ends_at, choice.tag,
                                  amount.value, 0};
-    return grant(change, added, error) && change_commit(change, error);
+    if (!grant(change, added, error) || !change_commit(change, error))
+        return false;
+    harvest_open_period(call->services->segment,
+                        &(struct quota_amount){&choice.key, added.shape, added.ends_at, 0, 0});
+    return true;
 }
 
 bool handle_credit(struct call *call, GError **error)

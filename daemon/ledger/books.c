@@ -360,6 +360,12 @@ static void book_count(const struct quota_amount *count, void *context)
     totals_set(books->totals, &total);
 }
 
+static void book_period(const struct period_end *end, void *context)
+{
+    struct books *books = context;
+    totals_note_end(books->database, name_cache_number(books->names, end->key), end);
+}
+
 static void book_memory(const struct key_memory *memory, void *context)
 {
     struct books *books = context;
@@ -369,6 +375,7 @@ static void book_memory(const struct key_memory *memory, void *context)
 
 void books_take_counts(struct books *books)
 {
-    harvest_counts(books->segment, book_count, book_memory, books);
+    harvest_counts(books->segment,
+                   &(struct count_visitor){book_count, book_period, book_memory, books});
     books->has_counts = true;
 }

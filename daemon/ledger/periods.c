@@ -40,7 +40,7 @@ struct periods *periods_load(struct database *database, const struct selection *
     periods->keys = g_hash_table_new_full(NULL, NULL, NULL, free_key_periods);
     sqlite3_stmt *row = database_query(
         database,
-        "SELECT key, shape, starts_at, ends_at FROM totals CROSS JOIN keys ON keys.id = key"
+        "SELECT key, shape, starts_at, ends_at FROM periods CROSS JOIN keys ON keys.id = key"
         " WHERE ends_at > ?1 AND ends_at < ?2 AND starts_at < ?3 AND ?4 IN (0, key) AND tier = ?5"
         " ORDER BY ends_at",
         WITH(INTEGER(selection->from_ms / MS_PER_SECOND), INTEGER(FOREVER),

@@ -55,7 +55,7 @@ static void enter_hour(struct folding *folding, uint32_t at)
     g_array_set_size(folding->boundaries, 0);
     sqlite3_stmt *row = database_query(
         folding->database,
-        "SELECT DISTINCT key, ends_at FROM totals WHERE ends_at > ? AND ends_at < ? ORDER BY 1",
+        "SELECT DISTINCT key, ends_at FROM periods WHERE ends_at > ? AND ends_at < ? ORDER BY 1",
         WITH(INTEGER(folding->hour.starts_at), INTEGER(folding->hour.ends_at)));
     while (database_next(folding->database, row)) {
         struct boundary boundary = {sqlite3_column_int64(row, 0), sqlite3_column_int64(row, 1)};

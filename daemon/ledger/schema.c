@@ -27,6 +27,16 @@ static const char *const steps[] = {
     /* By end first, so that the open periods lie together, however many have closed. */
     "CREATE TABLE totals (ends_at INTEGER, key INTEGER, shape INTEGER, starts_at INTEGER,"
     "  amount INTEGER, PRIMARY KEY (ends_at, key, shape)) WITHOUT ROWID;"
+    "CREATE TABLE period_ends (label INTEGER, key INTEGER, shape INTEGER, ends_at INTEGER,"
+    "  PRIMARY KEY (label, key, shape)) WITHOUT ROWID;"
+    "CREATE INDEX period_ends_by_time ON period_ends (ends_at);"
+    "CREATE VIEW noted_periods AS SELECT p.*, starts_at, amount FROM period_ends p"
+    "  LEFT JOIN totals t ON (t.ends_at, t.key, t.shape) = (label, p.key, p.shape);"
+    "CREATE VIEW periods AS SELECT key, shape, starts_at, ends_at, amount FROM totals t"
+    "  WHERE NOT EXISTS (SELECT 1 FROM period_ends p"
+    "    WHERE (label, p.key, p.shape) = (t.ends_at, t.key, t.shape))"
+    "  UNION ALL SELECT key, shape, starts_at, ends_at, amount FROM noted_periods"
+    "  WHERE amount NOT NULL;"
     "CREATE TABLE total_changes (number INTEGER PRIMARY KEY, changes BLOB);"
 
     "CREATE TABLE items (number INTEGER PRIMARY KEY," ENTRY_DEFINITIONS ","

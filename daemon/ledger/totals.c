@@ -3,7 +3,6 @@
 
 #include "daemon/config/zone.h"
 #include "daemon/ledger/names.h"
-#include "daemon/segment/harvest.h"
 
 struct totals {
     struct database *database;
@@ -174,13 +173,13 @@ static void write_change(struct totals *totals, const struct change *change,
 {
     const struct charge *charge = &change->charge;
     /* An integer sum that overflows in SQLite turns to floating point, which min() then drops. */
-    const char *update =
-        change->whole
-            ? "UPDATE totals SET amount = ?4 WHERE ends_at = ?1 AND key = ?2 AND shape = ?3"
-            : "UPDATE totals SET amount = min(amount + ?4, 9223372036854775807)"
-              " WHERE ends_at = ?1 AND key = ?2 AND shape = ?3";
+    const char *update = change->whole
+                             ? "UPDATE totals SET amount = ?4"
+                               " WHERE ends_at = ?1 AND key = ?2 AND shape = ?3 AND amount != ?4"
+                             : "UPDATE totals SET amount = min(amount + ?4, 9223372036854775807)"
+                               " WHERE ends_at = ?1 AND key = ?2 AND shape = ?3";
     if (!database_change(totals->database, update, WITH(COUNTER(charge), INTEGER(charge->amount))))
-        database_change(totals->database, "INSERT INTO totals VALUES (?, ?, ?, ?, ?)",
+        database_change(totals->database, "INSERT OR IGNORE INTO totals VALUES (?, ?, ?, ?, ?)",
                         WITH(COUNTER(charge), INTEGER(start_of(totals, charge, zone)),
                              INTEGER(charge->amount)));
 }
@@ -200,6 +199,27 @@ void totals_write(struct totals *totals, const struct zone *zone)
     g_hash_table_remove_all(totals->changes);
 }
 
+static bool write_end(struct database *database, int64_t key, uint32_t shape,
+                      const struct period_end *end)
+{
+    if (end->ends_at == end->label && !end->granted)
+        return database_change(database,
+                               "DELETE FROM period_ends WHERE label = ? AND key = ? AND shape = ?",
+                               WITH(INTEGER(end->label), INTEGER(key), INTEGER(shape)));
+    return database_change(
+        database,
+        "INSERT INTO period_ends VALUES (?1, ?2, ?3, ?4) ON CONFLICT (label, key, shape)"
+        " DO UPDATE SET ends_at = ?4 WHERE ends_at != ?4",
+        WITH(INTEGER(end->label), INTEGER(key), INTEGER(shape), INTEGER(end->ends_at)));
+}
+
+/* A quota's overage counts in the same period. */
+void totals_note_end(struct database *database, int64_t key, const struct period_end *end)
+{
+    if (write_end(database, key, end->shape, end))
+        write_end(database, key, shape_of_spill(end->shape, SPILL_OVERAGE), end);
+}
+
 void totals_remember(struct database *database, int64_t key, uint32_t plan_id,
                      uint32_t first_use_at)
 {
@@ -207,13 +227,18 @@ void totals_remember(struct database *database, int64_t key, uint32_t plan_id,
                     WITH(INTEGER(key), INTEGER(plan_id), INTEGER(first_use_at)));
 }
 
+/* A period that closed before its label is restored too, so that the label is not used again. */
 static bool restore_counters(struct database *database, struct segment *segment, uint32_t now,
                              GError **error)
 {
     sqlite3_stmt *row = database_query(
         database,
-        "SELECT " KEY_COLUMNS ", shape, ends_at, amount FROM totals JOIN keys ON keys.id = key"
-        " WHERE ends_at > ? AND amount > 0 ORDER BY ends_at",
+        "SELECT " KEY_COLUMNS ", shape, label, amount, moved_to FROM ("
+        " SELECT key, shape, ends_at AS label, amount, 0 AS moved_to FROM totals"
+        "  WHERE ends_at > ?1 AND amount > 0"
+        " UNION ALL SELECT key, shape, label, max(0, (label <= ?1) * ifnull(amount, 0)),"
+        "  nullif(ends_at, label) FROM noted_periods WHERE max(label, ends_at) > ?1"
+        ") CROSS JOIN keys ON keys.id = key",
         WITH(INTEGER(now)));
     while (database_next(database, row)) {
         struct key key;
@@ -223,7 +248,10 @@ static bool restore_counters(struct database *database, struct segment *segment,
             .ends_at = (uint32_t)sqlite3_column_int64(row, 6),
             .amount = MIN((uint64_t)sqlite3_column_int64(row, 7), AMOUNT_MAX),
         };
-        if (names_read(row, &key) && !harvest_restore_counter(segment, &total, error))
+        uint32_t moved_to = (uint32_t)sqlite3_column_int64(row, 8);
+        bool matters = total.amount || shape_purse(total.shape) == SPILL_REJECT;
+        if (matters && names_read(row, &key) &&
+            !harvest_restore_counter(segment, &total, moved_to, error))
             return false;
     }
     return true;

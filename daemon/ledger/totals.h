@@ -5,6 +5,7 @@
 #pragma once
 
 #include "daemon/ledger/entry.h"
+#include "daemon/segment/harvest.h"
 #include "daemon/segment/inspect.h"
 
 struct totals;
@@ -22,6 +23,7 @@ void totals_merge(struct totals *totals);
 /* Ends each transaction. */
 void totals_write(struct totals *totals, const struct zone *zone);
 
+void totals_note_end(struct database *database, int64_t key, const struct period_end *end);
 void totals_remember(struct database *database, int64_t key, uint32_t plan_id,
                      uint32_t first_use_at);
 /* The key's limit that counts in this shape, or NULL. */

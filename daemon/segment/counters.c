@@ -8,13 +8,7 @@
 #include "daemon/segment/sweep.h"
 #include "proto/tally.h"
 
-struct saving {
-    void (*count)(const struct quota_amount *, void *);
-    void (*memory)(const struct key_memory *, void *);
-    void *context;
-};
-
-static void save_total(const struct saving *saving, const struct key *key, struct cell *cell,
+static void save_total(const struct count_visitor *saving, const struct key *key, struct cell *cell,
                        uint32_t shape, uint128 tally)
 {
     uint32_t label = tally_label(tally);
@@ -29,9 +23,52 @@ static void save_total(const struct saving *saving, const struct key *key, struc
         saving->count(&total, saving->context);
 }
 
+static bool has_grant(struct worker *worker, const struct key *key, uint32_t shape, uint32_t label)
+{
+    struct subject subject;
+    subject_open(worker, key, false, &subject);
+    const struct policy_entry *entry = subject.whole.entry;
+    struct policy_list list = entry ? entry->grants : (struct policy_list){0};
+    const struct policy_grant *grants = policy_at(worker->policy, list.first);
+    bool found = false;
+    for (uint32_t i = 0; i < list.count; i++)
+        found |= grants[i].shape == shape && grants[i].ends_at == label;
+    worker_leave(worker);
+    return found;
+}
+
+/* An empty counter is idle, but this one alone carries the label that a top-up names. It stays
+ * marked, and so safe from the keeper, until it has usage or its period ends. */
+static bool awaits_usage(struct worker *worker, enum tier tier, struct cell *cell)
+{
+    struct key key;
+    uint32_t shape = *(volatile uint32_t *)&cell->shape;
+    uint128 tally = word_load(&cell->word);
+    uint32_t label = tally_label(tally);
+    return subject_is_quota_shape(shape) && tally_value(tally) == 0 && label != FOREVER &&
+           worker_unix_seconds(worker) < quota_end_of(cell, label) &&
+           table_read_key(worker, tier, worker_slot(worker, cell->owner), &key) &&
+           has_grant(worker, &key, shape, label);
+}
+
+/* The period that was moved may have closed since. */
+static void save_ends(struct worker *worker, const struct key *key, struct cell *cell,
+                      uint32_t shape, const struct count_visitor *saving)
+{
+    uint32_t label = tally_label(word_load(&cell->word));
+    uint64_t moved = atomic_load(&cell->quota.moved);
+    struct period_end closed = {key, shape, (uint32_t)(moved >> 32), (uint32_t)moved, false};
+    struct period_end running = {key, shape, label, quota_end_of(cell, label),
+                                 awaits_usage(worker, key->tier, cell)};
+    if (moved && closed.label != label)
+        saving->period(&closed, saving->context);
+    if (label && label != FOREVER)
+        saving->period(&running, saving->context);
+}
+
 /* The keeper leaves a key alone while a cell of it is marked, so this needs no hazard. */
-static void save_cell(const struct worker *worker, enum tier tier, struct cell *cell,
-                      const struct saving *saving)
+static void save_cell(struct worker *worker, enum tier tier, struct cell *cell,
+                      const struct count_visitor *saving)
 {
     struct key key;
     uint32_t shape = *(volatile uint32_t *)&cell->shape;
@@ -44,11 +81,13 @@ static void save_cell(const struct worker *worker, enum tier tier, struct cell *
         save_total(saving, &key, cell, shape, word_load(&cell->quota.held));
         save_total(saving, &key, cell, shape, word_load(&cell->word));
     }
+    if (subject_is_quota_shape(shape) && shape_purse(shape) == SPILL_REJECT)
+        save_ends(worker, &key, cell, shape, saving);
 }
 
 /* With `saving` NULL, the cells that were being saved are now saved. */
-static void pass_over_marks(const struct worker *worker, enum tier tier,
-                            const struct extent *extent, const struct saving *saving)
+static void pass_over_marks(struct worker *worker, enum tier tier, const struct extent *extent,
+                            const struct count_visitor *saving)
 {
     for (uint64_t at = 0; at < extent->count; at += MARK_WINDOW) {
         struct pool_place first = pool_place_in(worker, extent, at, sizeof(struct cell));
@@ -57,19 +96,22 @@ static void pass_over_marks(const struct worker *worker, enum tier tier,
         for (; marked && at + (unsigned)__builtin_ctz(marked) < extent->count;
              marked &= marked - 1) {
             unsigned step = (unsigned)__builtin_ctz(marked);
+            struct cell *cell = (struct cell *)first.block + step;
+            if (!saving && awaits_usage(worker, tier, cell))
+                continue;
             uint8_t mark = saving ? MARK_CHANGED : MARK_SAVING;
             /* The mark changes before the cell is read, so a later change marks it again. */
             atomic_compare_exchange_strong(&first.mark[step], &mark,
                                            saving ? MARK_SAVING : MARK_TAKEN);
             if (saving)
-                save_cell(worker, tier, (struct cell *)first.block + step, saving);
+                save_cell(worker, tier, cell, saving);
         }
     }
 }
 
-static void pass_over_cells(struct segment *segment, const struct saving *saving)
+static void pass_over_cells(struct segment *segment, const struct count_visitor *saving)
 {
-    const struct worker *worker = segment_worker(segment);
+    struct worker *worker = segment_worker(segment);
     for (enum tier tier = 0; tier < TIER_COUNT; tier++) {
         const struct pool *pool = &worker->policy->geometry.tables[tier].pools[POOL_CELLS];
         for (uint32_t i = 0; i < pool_extent_count(pool); i++)
@@ -77,10 +119,9 @@ static void pass_over_cells(struct segment *segment, const struct saving *saving
     }
 }
 
-void harvest_counts(struct segment *segment, void (*count)(const struct quota_amount *, void *),
-                    void (*memory)(const struct key_memory *, void *), void *context)
+void harvest_counts(struct segment *segment, const struct count_visitor *visitor)
 {
-    pass_over_cells(segment, &(struct saving){count, memory, context});
+    pass_over_cells(segment, visitor);
 }
 
 void harvest_counts_saved(struct segment *segment)
@@ -107,8 +148,24 @@ void harvest_correct(struct segment *segment, const struct quota_amount *counter
     worker_leave(worker);
 }
 
+void harvest_open_period(struct segment *segment, const struct quota_amount *counter)
+{
+    struct worker *worker = segment_worker(segment);
+    struct cell *cell = counter->key->tag ? obtain_counter(worker, counter) : NULL;
+    if (cell) {
+        /* A request quota keeps its last closed period until the ledger has it. */
+        uint128 last = word_load(&cell->word);
+        if (shape_unit(counter->shape) == UNIT_REQUESTS && tally_value(last) &&
+            tally_label(last) < counter->ends_at)
+            word_store(&cell->quota.held, last);
+        quota_adjust(cell, counter->ends_at, 0);
+        table_note_change(worker, counter->key->tier, cell);
+    }
+    worker_leave(worker);
+}
+
 bool harvest_restore_counter(struct segment *segment, const struct quota_amount *total,
-                             GError **error)
+                             uint32_t moved_to, GError **error)
 {
     struct worker *worker = segment_worker(segment);
     enum tier tier = total->key->tier;
@@ -121,6 +178,10 @@ bool harvest_restore_counter(struct segment *segment, const struct quota_amount 
     }
     if (cell)
         quota_adjust(cell, total->ends_at, (int64_t)MIN(total->amount, AMOUNT_MAX));
+    if (cell && moved_to && tally_label(word_load(&cell->word)) == total->ends_at)
+        cell->quota.moved = (uint64_t)total->ends_at << 32 | moved_to;
+    if (cell && awaits_usage(worker, tier, cell))
+        table_note_change(worker, tier, cell);
     worker_leave(worker);
     return cell;
 }

@@ -58,17 +58,35 @@ struct key_memory {
     uint32_t first_use_at; /* or 0 */
 };
 
-/* Request quotas are counted without leases. This visits each that has changed, with its total for
- * the period, and each memory that has changed. They are visited again, also by the next daemon,
- * until harvest_counts_saved is called. */
-void harvest_counts(struct segment *segment, void (*count)(const struct quota_amount *, void *),
-                    void (*memory)(const struct key_memory *, void *), void *context);
+/* A period keeps its label, which is a quota_amount's `ends_at`, when a new anchor or zone moves
+ * its end. */
+struct period_end {
+    const struct key *key;
+    uint32_t shape, label, ends_at;
+    bool granted; /* it has no usage yet, but a top-up names it */
+};
+
+struct count_visitor {
+    void (*count)(const struct quota_amount *, void *);
+    void (*period)(const struct period_end *, void *);
+    void (*memory)(const struct key_memory *, void *);
+    void *context;
+};
+
+/* Visits what has changed outside any lease: request quotas, with their totals for the period, the
+ * ends of periods, and memories. They are visited again, also by the next daemon, until
+ * harvest_counts_saved is called. */
+void harvest_counts(struct segment *segment, const struct count_visitor *visitor);
 void harvest_counts_saved(struct segment *segment);
+/* Begins the period that a top-up names, so that it keeps its label under a new anchor or zone.
+ * Any thread may call. `counter->amount` is not read. */
+void harvest_open_period(struct segment *segment, const struct quota_amount *counter);
 
 /* Fill a new segment from the ledger, before segment_start. A counter adds room if it must, and
- * fails only when /dev/shm has none; a memory is dropped when its tier is full. */
+ * fails only when /dev/shm has none; a memory is dropped when its tier is full. `moved_to` is the
+ * period's end where that is not its label, or else 0. */
 bool harvest_restore_counter(struct segment *segment, const struct quota_amount *total,
-                             GError **error);
+                             uint32_t moved_to, GError **error);
 void harvest_restore_memory(struct segment *segment, const struct key_memory *memory);
 
 /* Clears every counter and memory of a key, per-model ones too, so that its slot is reclaimed.
