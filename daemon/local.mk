@@ -117,3 +117,6 @@ daemon_libdaemon_la_SOURCES += daemon/alerts/store.c daemon/alerts/store.h
 daemon_libdaemon_la_SOURCES += daemon/alerts/thresholds.c daemon/alerts/thresholds.h
 daemon_libdaemon_la_SOURCES += daemon/alerts/mail.c daemon/alerts/webhook.c daemon/alerts/transfer.h
 daemon_libdaemon_la_SOURCES += daemon/control/alerts.c
+daemon_libdaemon_la_SOURCES += daemon/control/check.c daemon/control/consume.h
+daemon_libdaemon_la_SOURCES += daemon/control/roster.c daemon/control/roster.h
+daemon_libdaemon_la_SOURCES += daemon/segment/check.c daemon/segment/check.h

@@ -1,4 +1,5 @@
-/* `slotgate check`: decides in the segment as any worker does, so the daemon may be down. */
+/* `slotgate check`: decides in the segment as any worker does, so the daemon may be down. Only a
+ * token that is given by name needs the daemon. */
 #include "client/cli/check.h"
 
 #include "client/cli/answer.h"
@@ -46,9 +47,6 @@ static const char *fault_in(struct invocation *invocation)
         return "--priority must be low or normal";
     if (invocation_number(invocation, "requests", 1) == 0)
         return "--requests must be above zero; `slotgate usage` looks without counting";
-    if (token_is_named(invocation, TOKEN_LOOKUP_TIMEOUT_MS) > 0)
-        return "check needs the token's text, as a worker does, but this is its name or hash; "
-               "--token - reads the text from standard input";
     return NULL;
 }
 
@@ -178,11 +176,8 @@ static void show_response(const json_t *response)
         printf("\n%s\n", cell_string(response, "body"));
 }
 
-static void print_decision(const struct invocation *invocation, const slotgate_decision *decision)
+static void print_answer(const struct invocation *invocation, const json_t *answer)
 {
-    json_auto_t *answer = decision_to_json(decision);
-    if (invocation->http)
-        json_object_update_new(answer, response_to_json(decision));
     if (invocation->json) {
         answer_print(answer, false);
         putchar('\n');
@@ -193,11 +188,58 @@ static void print_decision(const struct invocation *invocation, const slotgate_d
     }
 }
 
+static void print_decision(const struct invocation *invocation, const slotgate_decision *decision)
+{
+    json_auto_t *answer = decision_to_json(decision);
+    if (invocation->http)
+        json_object_update_new(answer, response_to_json(decision));
+    print_answer(invocation, answer);
+}
+
+/* --- Through the daemon --- */
+
+/* Gives the daemon's Decision the form of decision_to_json and response_to_json. */
+static void reshape(json_t *answer, bool as_http)
+{
+    const char *name;
+    json_t *value, *list = json_object_get(answer, "headers"), *pairs = json_object();
+    json_object_foreach(answer, name, value)
+    {
+        bool is_time = !strcmp(name, "reset") || !strcmp(name, "retry_after");
+        bool is_empty = json_is_string(value) && !json_string_length(value);
+        if (is_time ? json_number_value(value) == 0 : is_empty && strcmp(name, "body") != 0)
+            json_object_set_new(answer, name, json_null());
+    }
+    json_object_del(json_object_get(answer, "quota"), "held");
+    for (size_t i = 0; (value = json_array_get(list, i)); i++)
+        json_object_set(pairs, cell_string(value, "name"), json_object_get(value, "value"));
+    json_object_set_new(answer, "headers", pairs);
+    if (!as_http) {
+        json_object_del(answer, "status");
+        json_object_del(answer, "headers");
+        json_object_del(answer, "body");
+    }
+}
+
+static enum exit_status check_by_name(struct invocation *invocation)
+{
+    json_auto_t *answer = NULL;
+    invocation_find(invocation, "token")->name = "token_name";
+    if (answer_fetch(invocation->socket_path, 0, "check", invocation->arguments, invocation->count,
+                     &answer))
+        return text_complain("%s", slotgate_last_error());
+    reshape(answer, invocation->http);
+    print_answer(invocation, answer);
+    return json_is_true(json_object_get(answer, "allowed")) ? EXIT_DONE : EXIT_REFUSED;
+}
+
 enum exit_status check_run(struct invocation *invocation)
 {
     const char *fault = fault_in(invocation);
     if (fault)
         return text_complain("%s", fault);
+    if (token_is_named(invocation, TOKEN_LOOKUP_TIMEOUT_MS) > 0)
+        return check_by_name(invocation);
     slotgate *gate;
     if (slotgate_open(invocation->socket_path, &gate) < 0)
         return text_complain("%s", slotgate_last_error());

@@ -249,6 +249,9 @@ void show_changed(const json_t *answer, const char *done)
     text_print_line(cell_join(cell_subject(answer, "key"), ": ", cell_text(answer, "detail")));
     if (is_set(answer, "new_token"))
         puts("No token had that name or hash, so it was taken as a new token's text.");
+    if (*cell_string(answer, "unstored"))
+        text_print_line(cell_wrap(
+            "It is in force, but will not outlive a restart: ", cell_text(answer, "unstored"), ""));
 }
 
 /* --- overrides --- */

@@ -16,6 +16,9 @@ int token_is_named(struct invocation *invocation, uint32_t timeout_ms)
     int result = answer_fetch(socket_path, timeout_ms, "usage", arguments, 2, &as_given);
     if (result == 0)
         result = answer_fetch(socket_path, timeout_ms, "usage", arguments, 3, &as_text);
+    /* A slip in a name goes as a name too, and is refused with the reason. */
+    if (result == SLOTGATE_ERROR_INVALID)
+        return true;
     if (result)
         return result == SLOTGATE_ERROR_TIMEOUT ? result : false;
     return !json_equal(json_object_get(as_given, "key"), json_object_get(as_text, "key"));

@@ -17,6 +17,7 @@ struct services {
 
     /* control_open sets these. */
     struct lane *loop, *lookups;
+    struct roster *roster;
     double started_at;
 };
 

@@ -107,6 +107,7 @@ void change_free(struct change *change)
 {
     g_clear_pointer(&change->record, override_free);
     g_clear_pointer(&change->previous, override_free);
+    g_clear_pointer(&change->others, g_ptr_array_unref);
     g_string_free(change->detail, TRUE);
     g_free(change->reason);
     g_free(change->secret);
@@ -133,12 +134,15 @@ bool change_store(const struct change *change, bool *repeated, GError **error)
     const struct caller *caller = &change->call->caller;
     g_autoptr(GPtrArray) strings = g_ptr_array_new_with_free_func(g_free);
     g_autofree char *name = caller->name ? g_strdup(caller->name) : accounts_user_name(caller->uid);
-    struct ledger_override row = {0};
+    size_t other_count = change->others ? change->others->len : 0;
+    g_autofree struct ledger_override *rows = g_new0(struct ledger_override, 1 + other_count);
     if (change->record)
-        row = row_of(change->record, strings);
+        rows[0] = row_of(change->record, strings);
+    for (size_t at = 0; at < other_count; at++)
+        rows[1 + at] = row_of(change->others->pdata[at], strings);
     struct ledger_change stored = {
-        .overrides = &row,
-        .override_count = change->record ? 1 : 0,
+        .overrides = rows,
+        .override_count = change->record ? 1 + other_count : 0,
         .key = change->subject.has_key ? &change->subject.key : NULL,
         .action = change->action,
         .detail = change->detail->str,
@@ -180,6 +184,8 @@ static bool apply(const struct change *change, bool repeated, GError **error)
     g_autoptr(GError) cause = NULL;
     if (!repeated)
         rules_put_for_good(rules, change->record);
+    for (guint at = 0; !repeated && change->others && at < change->others->len; at++)
+        rules_put_for_good(rules, change->others->pdata[at]);
     return rules_catch_up(rules, &cause) ||
            CALL_FAIL(error, PENDING, "the change is stored, and will be in force once it can: %s",
                      cause->message);
@@ -237,6 +243,38 @@ bool change_commit(struct change *change, GError **error)
     if (!repeated && change->record->kind == OVERRIDE_KEY)
         tell_alerts(change);
     change_answer(change, repeated);
+    return true;
+}
+
+static bool store_unless_failing(const struct change *change, bool *repeated, GError **error)
+{
+    struct ledger_health health;
+    ledger_health(change->call->services->ledger, &health);
+    return health.failing ? CALL_FAIL(error, FAILED, "%s", health.last_error)
+                          : change_store(change, repeated, error);
+}
+
+/* A write may hang, so it comes last, unless it must first tell whether the id is spent. */
+bool change_commit_urgently(struct change *change, GError **error)
+{
+    struct call *call = change->call;
+    struct rules *rules = call->services->rules;
+    g_autoptr(GError) cause = NULL;
+    bool repeated = false;
+    if (!change->id.data && !rules_put(rules, change->record, change->previous, error))
+        return false;
+    if (!store_unless_failing(change, &repeated, &cause) &&
+        g_error_matches(cause, CALL_ERROR, SLOTGATE__ERROR__CODE__CONFLICT)) {
+        g_propagate_error(error, g_steal_pointer(&cause));
+        return false;
+    }
+    if (change->id.data && !apply(change, repeated, error))
+        return false;
+    change_answer(change, repeated);
+    if (cause) {
+        call->response.changed->unstored = reply_string(call, cause->message);
+        log_line("the mode is not stored, so it will not outlive a restart: %s", cause->message);
+    }
     return true;
 }
 

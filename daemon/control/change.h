@@ -18,8 +18,9 @@ typedef struct change {
     char *reason;
     char *secret; /* the token's text, to keep out of what is stored; or NULL */
     slotgate_text id;
-    bool tops_up; /* so its limits change, although its plan and list do not */
-    bool forgets; /* the key goes from the segment and the books too */
+    bool tops_up;      /* so its limits change, although its plan and list do not */
+    bool forgets;      /* the key goes from the segment and the books too */
+    GPtrArray *others; /* with `forgets`: more records that change with it; or NULL */
 } Change;
 
 enum change_scope {
@@ -38,6 +39,8 @@ struct change *change_begin(struct call *call, enum change_scope scope,
 G_GNUC_PRINTF(2, 3) void change_describe(struct change *change, const char *format, ...);
 /* Validates, stores and applies the record, and fills in the call's answer. */
 bool change_commit(struct change *change, GError **error);
+/* The same for the emergency switch, which takes effect even if it cannot be stored. */
+bool change_commit_urgently(struct change *change, GError **error);
 /* Two of those steps, for a change that has no record. */
 bool change_store(const struct change *change, bool *repeated, GError **error);
 void change_answer(const struct change *change, bool repeated);

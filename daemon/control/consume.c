@@ -1,10 +1,11 @@
 /* consume and price: the calls that carry a model's usage. */
+#include "daemon/control/consume.h"
+
 #include "daemon/control/books.h"
 #include "daemon/control/handlers.h"
 #include "daemon/control/reply.h"
-#include "daemon/control/subject.h"
 
-static slotgate_usage usage_of(const Slotgate__Tokens *tokens)
+slotgate_usage consume_usage_of(const Slotgate__Tokens *tokens)
 {
     if (!tokens)
         return (slotgate_usage){0};
@@ -24,6 +25,21 @@ static slotgate_text text_if(bool given, ProtobufCBinaryData bytes)
     return given ? (slotgate_text){text_of(bytes), bytes.len} : (slotgate_text){0};
 }
 
+slotgate_request consume_request_of(const Slotgate__Consume *consume)
+{
+    return (slotgate_request){
+        .ip = text_if(consume->has_ip_case, consume->ip),
+        .token =
+            text_if(consume->has_token_case == SLOTGATE__CONSUME__HAS_TOKEN_TOKEN, consume->token),
+        .user = text_if(consume->has_user_case, consume->user),
+        .channel = text_if(consume->has_channel_case, consume->channel),
+        .model = text_if(consume->has_model_case, consume->model),
+        .token_plan = text_if(consume->has_token_plan_case, consume->token_plan),
+        .user_plan = text_if(consume->has_user_plan_case, consume->user_plan),
+        .id = text_if(consume->has_id_case, consume->id),
+    };
+}
+
 static void on_booked(const struct ledger_answer *answer, void *context)
 {
     struct call *call = context;
@@ -35,17 +51,8 @@ static void on_booked(const struct ledger_answer *answer, void *context)
 static void book(struct call *call, const struct key *token)
 {
     const Slotgate__Consume *consume = call->request->consume;
-    slotgate_usage usage = usage_of(consume->usage);
-    slotgate_request request = {
-        .ip = text_if(consume->has_ip_case, consume->ip),
-        .token = text_if(consume->has_token_case && !token, consume->token),
-        .user = text_if(consume->has_user_case, consume->user),
-        .channel = text_if(consume->has_channel_case, consume->channel),
-        .model = text_if(consume->has_model_case, consume->model),
-        .token_plan = text_if(consume->has_token_plan_case, consume->token_plan),
-        .user_plan = text_if(consume->has_user_plan_case, consume->user_plan),
-        .id = text_if(consume->has_id_case, consume->id),
-    };
+    slotgate_usage usage = consume_usage_of(consume->usage);
+    slotgate_request request = consume_request_of(consume);
     ledger_consume(call->services->ledger, &request, token, &usage, on_booked, call);
 }
 
@@ -54,7 +61,7 @@ static void book_lease(struct call *call)
     const Slotgate__Consume *consume = call->request->consume;
     const Slotgate__Lease *lease = consume->lease;
     struct ledger *ledger = call->services->ledger;
-    slotgate_usage usage = usage_of(consume->usage);
+    slotgate_usage usage = consume_usage_of(consume->usage);
     if (consume->usage)
         ledger_settle_late(ledger, lease->segment_id, lease->serial, &usage, on_booked, call);
     else
@@ -72,9 +79,9 @@ static void book_named(void *context)
     book(named->call, &named->subject.key);
 }
 
-static bool find_named(struct call *call, struct subject *subject, GError **error)
+bool consume_find_token(struct call *call, ProtobufCBinaryData name, struct subject *subject,
+                        GError **error)
 {
-    ProtobufCBinaryData name = call->request->consume->token_name;
     if (!call->caller.admin)
         return CALL_FAIL(error, DENIED, "only an admin may give a token by name; give its text");
     return subject_check_size("token", name, error) &&
@@ -88,7 +95,8 @@ static void look_up_token(void *context)
     struct named_consume *named = g_new(struct named_consume, 1);
     GError *error = NULL;
     named->call = context;
-    if (find_named(named->call, &named->subject, &error)) {
+    if (consume_find_token(named->call, named->call->request->consume->token_name, &named->subject,
+                           &error)) {
         lane_post(named->call->services->loop, book_named, named);
     } else {
         call_finish(named->call, error);
@@ -122,7 +130,7 @@ static bool check_counts(const struct token_counts *counts, GError **error)
 bool handle_price(struct call *call, GError **error)
 {
     ProtobufCBinaryData model = call->request->price->model;
-    slotgate_usage usage = usage_of(call->request->price->usage);
+    slotgate_usage usage = consume_usage_of(call->request->price->usage);
     struct token_counts counts = {usage.input_tokens, usage.output_tokens, usage.cache_read_tokens,
                                   usage.cache_write_tokens, usage.reasoning_tokens};
     if (!subject_check_size("model", model, error) || !check_counts(&counts, error))

@@ -6,6 +6,7 @@
 #include "daemon/alerts/history.h"
 #include "daemon/control/change.h"
 #include "daemon/control/handlers.h"
+#include "daemon/control/roster.h"
 
 enum { CALLS_WAITING_MAX = 1024 }; /* for one thread */
 #define EXPIRY_INTERVAL_SECONDS 0.25
@@ -26,6 +27,7 @@ static const struct route routes[] = {
     [SLOTGATE__REQUEST__CALL_PRICE] = {MEMBER, ON_LOOP, handle_price, NULL},
     [SLOTGATE__REQUEST__CALL_USAGE] = {MEMBER, ON_LOOKUPS, handle_usage, NULL},
     [SLOTGATE__REQUEST__CALL_TRAFFIC] = {ADMIN, ON_LOOP, handle_traffic, NULL},
+    [SLOTGATE__REQUEST__CALL_CHECK] = {ADMIN, ON_LOOKUPS, handle_check, NULL},
     [SLOTGATE__REQUEST__CALL_OVERRIDES] = {ADMIN, ON_LOOKUPS, handle_overrides, NULL},
     [SLOTGATE__REQUEST__CALL_ALERTS] = {ADMIN, ON_LOOP, NULL, handle_alerts},
     [SLOTGATE__REQUEST__CALL_TEST_ALERT] = {ADMIN, ON_LOOKUPS, NULL, handle_test_alert},
@@ -215,6 +217,7 @@ struct control *control_open(struct ev_loop *loop, const struct services *servic
     control->services.loop = control->lanes[ON_LOOP];
     control->services.lookups = control->lanes[ON_LOOKUPS];
     control->services.started_at = ev_time();
+    control->services.roster = roster_new(control->services.segment);
     ev_timer_init(&control->expiry, on_expiry_timer, 0, EXPIRY_INTERVAL_SECONDS);
     control->expiry.data = control;
     ev_timer_start(loop, &control->expiry);
@@ -237,5 +240,6 @@ void control_close(struct control *control)
     /* The loop's lane goes last: the threads post to it. */
     for (int place = PLACE_COUNT - 1; place >= 0; place--)
         lane_close(control->lanes[place]);
+    roster_free(control->services.roster);
     g_free(control);
 }

@@ -9,6 +9,7 @@ void handle_alerts(struct call *call);
 void handle_test_alert(struct call *call);
 
 call_handler handle_status, handle_price;
+call_handler handle_check;
 call_handler handle_usage;
 call_handler handle_traffic;
 call_handler handle_set, handle_unset;

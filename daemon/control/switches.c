@@ -90,10 +90,36 @@ bool handle_mode(struct call *call, GError **error)
     if (shadow && !read_duration(change, mode->duration_ms, &until_ms, error))
         return false;
     change->record->shadow_until = whole_seconds(until_ms);
-    if (!change_commit(change, error))
+    if (!change_commit_urgently(change, error))
         return false;
     log_line("mode: %s", change->detail->str);
     return true;
+}
+
+static bool names_key(GBytes *owner, const struct key *key)
+{
+    struct key_name name;
+    if (!owner)
+        return false;
+    key_name_of_text(&name, key->tier, g_bytes_get_data(owner, NULL) ?: "",
+                     g_bytes_get_size(owner));
+    return name.size == key->name.size && memcmp(name.bytes, key->name.bytes, name.size) == 0;
+}
+
+/* Copies of the records of a user's or a pool's tokens, without it. */
+static GPtrArray *disown_tokens(const struct overrides *overrides, const struct key *key)
+{
+    GPtrArray *tokens = g_ptr_array_new_with_free_func((GDestroyNotify)override_free);
+    bool is_user = key->tier == TIER_USER;
+    for (const struct override *record = overrides_first(overrides, OVERRIDE_KEY); record;
+         record = overrides_next(overrides, record)) {
+        if (!names_key(is_user ? record->user : record->pool, key))
+            continue;
+        struct override *copy = override_copy(record);
+        g_clear_pointer(is_user ? &copy->user : &copy->pool, g_bytes_unref);
+        g_ptr_array_add(tokens, copy);
+    }
+    return tokens;
 }
 
 bool handle_forget(struct call *call, GError **error)
@@ -106,6 +132,9 @@ bool handle_forget(struct call *call, GError **error)
         return CALL_FAIL(error, INVALID, "the global tier has no key to forget; try reset");
     override_clear(change->record);
     change->forgets = true;
+    const struct key *key = &change->subject.key;
+    if (key->tier == TIER_USER || key->tier == TIER_POOL)
+        change->others = disown_tokens(rules_overrides(call->services->rules), key);
     return change_commit(change, error);
 }
 

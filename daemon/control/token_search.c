@@ -7,6 +7,7 @@
 #include "daemon/control/subject.h"
 #include "daemon/policy/tokens.h"
 #include "daemon/segment/inspect.h"
+#include "proto/suggest.h"
 
 enum { DIGEST_DIGITS = 2 * KEY_DIGEST_SIZE, SCAN_SLOTS = 4096, API_KEY_SIZE_MIN = 32 };
 #define DIGEST_MARK "sha256:"
@@ -112,11 +113,46 @@ static bool search_rules(struct rules *rules, const char *text, size_t size, str
     return true;
 }
 
-/* Whether the text could hardly be a slip in a name or a prefix. */
-static bool looks_like_api_key(const char *text, size_t size)
+/* Many API keys are 32 or 40 hexadecimal digits, and no one types a prefix that long. */
+static bool looks_like_digest(const char *text, size_t size)
 {
-    return (size > 3 && memcmp(text, "sk-", 3) == 0) ||
-           (size >= API_KEY_SIZE_MIN && !is_hex(text, size));
+    return is_hex(text, size) &&
+           ((size >= TOKEN_PREFIX_DIGITS_MIN && size < API_KEY_SIZE_MIN) || size == DIGEST_DIGITS);
+}
+
+/* The name that the text may be a slip for, for g_free, or NULL. */
+static char *nearest_label(struct rules *rules, const char *text, size_t size)
+{
+    if (size >= API_KEY_SIZE_MIN || (size > 3 && memcmp(text, "sk-", 3) == 0))
+        return NULL;
+    g_autofree char *typed = g_strndup(text, size);
+    g_autoptr(GPtrArray) labels = g_ptr_array_new();
+    rules_lock(rules);
+    const struct config_tier *file = &rules_config(rules)->tiers[TIER_TOKEN];
+    const struct overrides *overrides = rules_overrides(rules);
+    for (size_t at = 0; at < file->key_count; at++)
+        if (file->keys[at].name)
+            g_ptr_array_add(labels, (char *)file->keys[at].name);
+    for (const struct override *record = overrides_first(overrides, OVERRIDE_KEY); record;
+         record = overrides_next(overrides, record))
+        if (record->label)
+            g_ptr_array_add(labels, record->label);
+    char *nearest =
+        g_strdup(suggest_nearest(typed, (const char *const *)labels->pdata, labels->len));
+    rules_unlock(rules);
+    return nearest;
+}
+
+#define LITERAL_HINT "if it is a new token's text, add --literal, or write - and give it on stdin"
+
+static bool check_no_slip(struct rules *rules, const char *text, size_t size, GError **error)
+{
+    if (looks_like_digest(text, size))
+        return CALL_FAIL(error, NOT_FOUND, "no known token has that SHA-256 prefix; " LITERAL_HINT);
+    g_autofree char *label = nearest_label(rules, text, size);
+    return !label ||
+           CALL_FAIL(error, NOT_FOUND,
+                     "no known token has that name; did you mean \"%s\"? Or, " LITERAL_HINT, label);
 }
 
 static bool take_as_text(struct call *call, const char *text, size_t size, struct subject *subject,
@@ -132,10 +168,7 @@ static bool take_as_text(struct call *call, const char *text, size_t size, struc
     if (!search_books(call, &search, error))
         return false;
     subject->new_token = !search.found;
-    return search.found || looks_like_api_key(text, size) ||
-           CALL_FAIL(error, NOT_FOUND,
-                     "no known token has that name, SHA-256 prefix or text; if it is the text of "
-                     "a new one, send it as literal: write - and give it on standard input");
+    return search.found || check_no_slip(call->services->rules, text, size, error);
 }
 
 static bool take_as_digest(const struct search *search, struct subject *subject, GError **error)

@@ -3,13 +3,14 @@
 
 #include "daemon/control/handlers.h"
 #include "daemon/control/reply.h"
+#include "daemon/control/roster.h"
 #include "daemon/control/subject.h"
 #include "daemon/insight/forecasts.h"
 #include "daemon/tiers.h"
 #include "proto/address_set.h"
 
 /* A page ends with the step that fills it, or after so many steps that others have waited. */
-enum { PAGE_KEYS = 200, STEP_SLOTS = 128, PAGE_STEPS = 4096 };
+enum { PAGE_KEYS = 200, PAGE_STEPS = 4096 };
 
 static Slotgate__Purse *describe_purse(struct call *call, enum unit unit,
                                        const struct purse_state *state)
@@ -151,7 +152,7 @@ static bool list_tier(struct call *call, enum tier tier, GError **error)
     struct listing listing = {call, keys};
     bool more = true;
     for (int step = 0; more && step < PAGE_STEPS && keys->len < PAGE_KEYS; step++)
-        more = inspect_keys(call->services->segment, tier, &cursor, STEP_SLOTS, list_key, &listing);
+        more = roster_step(call->services->roster, tier, &cursor, list_key, &listing);
 
     Slotgate__KeyUsageList *list = REPLY_ANSWER(call, USAGES, usages, key_usage_list);
     list->keys = reply_list(call, keys->len);

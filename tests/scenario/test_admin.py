@@ -168,15 +168,66 @@ def test_a_token_goes_by_name_prefix_or_text(daemon):
 
 def test_a_slip_is_not_taken_for_a_new_token(daemon):
     worker = daemon.start(PLANS, NOON).worker()
-    for slip in ["cj", "0123456789ab", "f" * 64, "production-batch-worker"]:
-        said = refusal(daemon, "block", "token", slip)
-        assert "no known token" in said and slip not in said
+    for slip in ["cj", "0123456789ab", "f" * 64]:
+        for words in ("block token", "check --token", "consume --input-tokens 1 --token"):
+            said = refusal(daemon, *words.split(), slip)
+            assert "no known token" in said and slip not in said
+    assert 'did you mean "ci"?' in refusal(daemon, "usage", "token", "CI")
     assert actions(daemon) == []
     assert daemon.json("block", "token", "sk-unseen")["new_token"]
     daemon.command("block", "token", "-", input="cj\n")
     daemon.command("block", "token", f"sha256:{digest('by-digest')}")
     for token in ["sk-unseen", "cj", "by-digest"]:
         assert worker.check(token=token).result == "blocked"
+
+
+def test_a_short_token_is_taken_as_it_is(daemon):
+    daemon.start('token = { limits = ( { quota = "100 tokens"; } ); };')
+    assert column(daemon, "used", "token", "t1") == [0]
+    daemon.command("consume", "--token", "t1", "--input-tokens", 7)
+    assert column(daemon, "used", "token", "t1") == [7]
+    assert daemon.json("block", "token", "abc")["new_token"]
+
+
+@pytest.mark.parametrize("flags", ["--json", "--json --http", "--http", "--priority low"])
+def test_a_check_by_name_reads_and_counts_as_one_by_text(new_daemon, flags):
+    def outputs(token):
+        daemon = new_daemon().start(PLANS, NOON)
+        daemon.clock.set("2027-03-10T13:00:00Z", frozen=True)
+        words = f"check --token {token} --user ann --model m --requests 3 {flags}".split()
+        said = [daemon.command(*words, status=status).stdout for status in (0, 1)]
+        assert column(daemon, "used", "token", "ci") == column(daemon, "used") == [3]
+        return said
+
+    assert outputs("ci") == outputs("sk-listed-secret") == outputs(digest("sk-listed-secret")[:8])
+
+
+def test_a_tier_lists_each_configured_key_once_whether_used_or_not(daemon):
+    keys = ",".join(f'{{ sha256 = "{digest(f"t{n}")}"; name = "n{n}"; }}' for n in range(700))
+    worker = daemon.start(f"""
+        token = {{ limits = ( {{ quota = "9/day"; }} ); keys = ( {keys} ); }};
+        user = {{ limits = ( {{ rate = "9/day"; }} ); keys = ( {{ key = "ann"; }} ); }};""").worker()
+    assert worker.check(token="t{n}", repeat=250) and worker.check(token="unlisted", user="ann")
+    daemon.command("set", "user", "bob", "--rate", "5/day")
+    rows = daemon.json("usage", "token")["keys"]
+    used = {row["name"] or "": row["limits"][0]["used"] for row in rows}
+    assert len(rows) == 701 and used == {"": 1} | {f"n{n}": int(n < 250) for n in range(700)}
+    users = daemon.json("usage", "user")["keys"]
+    assert {row["key"]: row["limits"][0]["used"] for row in users} == {"ann": 1, "bob": 0}
+
+
+@pytest.mark.parametrize("tier", ["user", "pool"])
+def test_forget_takes_the_name_off_its_tokens(daemon, tier):
+    daemon.start(PLANS)
+    for token, owner in {"one": "ann@example.com", "two": "ann@example.com", "six": "bob"}.items():
+        daemon.command("set", "token", f"sk-{token}", "--name", token, f"--{tier}", owner)
+    daemon.command("forget", tier, "ann@example.com")
+    assert not any(b"ann@example" in path.read_bytes() for path in daemon.state_dir.iterdir())
+    for _ in range(2):
+        owners = [daemon.json("usage", "token", name)[tier] for name in ("one", "two", "six")]
+        assert not any(owners[:2]) and owners[2] == "bob"
+        assert "ann@" not in daemon.command("overrides").stdout + daemon.command("audit").stdout
+        daemon.restart()
 
 
 def test_a_prefix_that_fits_two_tokens_is_refused(daemon):
@@ -259,6 +310,23 @@ def test_a_topup_lasts_as_long_as_a_period_whose_end_has_moved(daemon):
     assert [row["key"] for row in daemon.json("overrides")["overrides"]] == ["ann"]
     worker = daemon.worker()
     assert admitted(worker, user="ann") == 6 and admitted(worker, user="bob") == 5
+
+
+@pytest.mark.parametrize("reboots", [False, True])
+def test_a_topup_of_an_unused_key_outlasts_a_new_anchor_or_zone(daemon, reboots):
+    quota = 'user = { limits = ( { quota = "5/month"; }, { rate = "1000/s"; } ); };'
+    daemon.start(quota, NOON)
+    for user in ("ann", "bob"):
+        daemon.command("topup", "user", user, "2 requests")
+    daemon.command("report")  # waits for the books
+    if reboots:
+        daemon.reboot()
+    # The keeper has come by once it has reclaimed a key that fell idle later.
+    assert daemon.worker().acquire(token="passing", then="cancel")
+    eventually(lambda: daemon.json("usage", "token")["keys"] == [], 30)
+    daemon.command("set", "user", "ann", "--anchor", "2027-01-05")
+    daemon.reload(f'timezone = "Asia/Tokyo"; {quota}')
+    assert [admitted(daemon.worker(), user=user) for user in ("ann", "bob")] == [7, 7]
 
 
 def test_a_topup_waits_for_a_period_that_begins_at_first_use(daemon):

@@ -158,7 +158,7 @@ def test_a_token_goes_by_name_hash_text_or_standard_input(running):
         output += run(running, f"usage token {token}", input=SECRET).stdout
     assert first_limit(running, "token ci")["used"] == 4
     assert ask(running, "check --token -", input=SECRET)["limit"] == 1_000_000
-    assert "name or hash" in run(running, "check --token ci", status=2).stderr
+    assert ask(running, "check --token ci")["limit"] == 1_000_000
     assert f"ci ({prefix})" in output
     assert SECRET not in output
 

@@ -7,6 +7,7 @@ import stat
 import time
 from contextlib import closing
 
+import pytest
 from harness import eventually
 from harness.books import booked, export, nanodollars, report, tokens, used
 
@@ -233,3 +234,57 @@ def test_a_later_or_foreign_file_is_refused_and_left_alone(daemon):
         result = daemon.run("slotgated", "-c", daemon.config, status=None)
         assert result.returncode and cause in result.stderr
         assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("unit", ["requests", "tokens"])
+def test_a_period_whose_end_has_moved_outlasts_a_reboot_and_is_billed_whole(daemon, unit):
+    config = f'user = {{ limits = ( {{ quota = "2 {unit}/month"; when_spent = "overage"; }} ); }};'
+
+    def spend(user, times=1):
+        assert daemon.worker().acquire(user=user, then="settle", usage=tokens(1), repeat=times)
+
+    def standing(user):
+        (limit,) = daemon.json("usage", "user", user)["limits"]
+        return limit["used"], limit["overage"]["used"]
+
+    def bills(user):
+        rows = daemon.json("report", "user", user, "--per", "billing")["rows"]
+        return [(row["ends_at"], row["input_tokens"]) for row in rows]
+
+    daemon.start(config, "2027-03-10T12:00Z")
+    for user, days in {"later": ["05"], "sooner": ["20"], "back": ["05", "01"]}.items():
+        spend(user, 3)
+        bills(user)
+        for day in days:
+            daemon.command("set", "user", user, "--anchor", f"2027-01-{day}")
+            assert standing(user) == (2, 1)
+            bills(user)  # a report waits for the books
+
+    daemon.clock.set("2027-03-25T00:00Z")
+    daemon.reboot()
+    assert [standing(user) for user in ("later", "sooner", "back")] == [(2, 1), (0, 0), (2, 1)]
+    spend("sooner")
+    assert bills("sooner") == [(1805500800, 3), (1808179200, 1)]  # 20 March, 20 April
+
+    daemon.clock.set("2027-04-03T00:00Z")
+    daemon.reboot()
+    assert [standing(user) for user in ("later", "sooner", "back")] == [(2, 1), (1, 0), (0, 0)]
+    spend("later")
+    assert bills("later") == [(1806883200, 4)]  # 5 April
+    assert bills("back") == [(1806537600, 3)]  # 1 April
+
+
+@pytest.mark.parametrize("note", [(), ("--id", "incident-1")])
+def test_the_mode_changes_while_the_disk_is_full(daemon, note):
+    worker = daemon.start('user = { limits = ( { quota = "1"; } ); };').worker()
+    assert worker.check(user="ann") and not worker.check(user="ann")
+    assert not daemon.json("mode", "enforce")["unstored"]
+    limits = resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE)
+    resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, (4096, limits[1]))
+    said = daemon.command("mode", "shadow", "--for", "15m", *note).stdout
+    assert "will not outlive a restart" in said and "ledger.db" in said
+    assert worker.check(user="ann").shadowed == "quota"
+    assert daemon.json("mode", "enforce")["unstored"] and not worker.check(user="ann")
+    daemon.command("mode", "shadow", "--for", "15m")
+    resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, limits)
+    assert daemon.restart().json("mode")["mode"] == "enforce"

@@ -1,0 +1,22 @@
+/* Runs the engine's check on the daemon's own worker. */
+#include "daemon/segment/check.h"
+
+#include "client/engine/call.h"
+#include "daemon/segment/state.h"
+
+int segment_check(struct segment *segment, const slotgate_request *request, const struct key *token,
+                  slotgate_decision *decision)
+{
+    struct call call;
+    call_start(&call, segment_worker(segment), request, CALL_CHECK);
+    call.token = token;
+    int result = call_decide(&call);
+    if (result >= 0) {
+        call_count(&call);
+        call_describe(&call, decision);
+        if (tier_is_extra(decision->tier))
+            call_name_extra_tier(&call, decision);
+    }
+    worker_leave(call.worker);
+    return result;
+}
