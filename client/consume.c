@@ -58,6 +58,19 @@ static void copy_keys(Slotgate__Consume *consume, const slotgate_request *reques
     COPY_TEXT(id, ID);
 }
 
+static void copy_extras(Slotgate__Consume *consume, const slotgate_request *request)
+{
+    for (uint32_t i = 0; i < request->extra_count; i++) {
+        const slotgate_extra *extra = &request->extras[i];
+        if (!extra->key.data)
+            continue;
+        consume->extra_tiers[consume->n_extra_tiers++] =
+            (ProtobufCBinaryData){extra->tier.size, (uint8_t *)extra->tier.data};
+        consume->extra_keys[consume->n_extra_keys++] =
+            (ProtobufCBinaryData){extra->key.size, (uint8_t *)extra->key.data};
+    }
+}
+
 int slotgate_consume(slotgate *gate, const slotgate_request *request, const slotgate_usage *usage)
 {
     if (!usage)
@@ -65,10 +78,17 @@ int slotgate_consume(slotgate *gate, const slotgate_request *request, const slot
     if (request->group.data && !request->channel.data)
         return error_set(SLOTGATE_ERROR_INVALID,
                          "consume needs the channel that the decision chose, not its group");
+    if (request->extra_count > SLOTGATE_EXTRAS_MAX)
+        return error_set(SLOTGATE_ERROR_INVALID, "give at most %d extra tiers",
+                         SLOTGATE_EXTRAS_MAX);
+    ProtobufCBinaryData tiers[SLOTGATE_EXTRAS_MAX], keys[SLOTGATE_EXTRAS_MAX];
     Slotgate__Tokens tokens = tokens_of(usage);
     Slotgate__Consume consume = SLOTGATE__CONSUME__INIT;
     consume.usage = &tokens;
+    consume.extra_tiers = tiers;
+    consume.extra_keys = keys;
     copy_keys(&consume, request);
+    copy_extras(&consume, request);
     return send_consume(gate, &consume);
 }
 

@@ -8,6 +8,8 @@
 #include "daemon/control/call.h"
 #include "daemon/control/server.h"
 #include "daemon/control/socket_file.h"
+#include "daemon/defence/event_log.h"
+#include "daemon/defence/sentry.h"
 #include "daemon/http/check.h"
 #include "daemon/http/monitor.h"
 #include "daemon/insight/forecasts.h"
@@ -55,6 +57,8 @@ struct parts {
     struct http *http;
     struct check *check;
     struct control *control;
+    struct event_log *events;
+    struct sentry *sentry;
     struct server *server;
 };
 
@@ -163,6 +167,7 @@ static bool start_check(struct parts *parts, struct rules *rules, GError **error
 static bool start_socket(struct parts *parts, struct rules *rules, GError **error)
 {
     const char *path = rules_config(rules)->socket;
+    parts->events = event_log_open(parts->loop, rules, parts->ledger, parts->samples);
     struct services services = {
         .rules = rules,
         .segment = parts->segment,
@@ -171,8 +176,10 @@ static bool start_socket(struct parts *parts, struct rules *rules, GError **erro
         .traffic = parts->traffic,
         .alerts = parts->alerts,
         .lookout = parts->lookout,
+        .events = parts->events,
     };
     parts->control = control_open(parts->loop, &services, on_reloaded, parts->monitor);
+    parts->sentry = sentry_open(parts->loop, parts->control, rules, parts->samples, parts->alerts);
     parts->server = server_open(parts->loop, path, parts->control, rules, error);
     if (parts->server)
         log_line("ready on %s", path);
@@ -183,6 +190,9 @@ static void close_parts(struct parts *parts)
 {
     if (parts->control)
         control_drain(parts->control);
+    if (parts->events)
+        event_log_flush(parts->events);
+    sentry_close(parts->sentry);
     server_close(parts->server);
     check_close(parts->check);
     http_close(parts->http);
@@ -194,6 +204,7 @@ static void close_parts(struct parts *parts)
     forecasts_close(parts->forecasts);
     samples_close(parts->samples);
     ledger_close(parts->ledger);
+    event_log_close(parts->events);
     if (parts->segment)
         segment_close(parts->segment);
 }

@@ -206,6 +206,7 @@ struct policy {
     _Atomic uint32_t shadow_until; /* Unix time: refuse nothing before it */
     uint32_t ipv6_prefix;
     _Atomic uint32_t attack_until; /* not 0: the IP tier's default is tightened. For the daemon. */
+    _Atomic uint32_t ban_count;
     uint64_t default_input_tokens, default_output_tokens;
 };
 

@@ -21,16 +21,17 @@ static void *open_field(ProtobufCMessage *message, const ProtobufCFieldDescripto
 {
     void *member = field_member(message, field);
     if (field->label == PROTOBUF_C_LABEL_REPEATED) {
-        /* The protocol's requests repeat only strings and messages, which are both pointers. */
+        /* Besides bytes, requests repeat only strings and messages, which are both pointers. */
+        size_t size =
+            field->type == PROTOBUF_C_TYPE_BYTES ? sizeof(ProtobufCBinaryData) : sizeof(void *);
         size_t *count = field_quantifier(message, field);
-        void **items = reallocarray(*(void **)member, *count + 1, sizeof *items);
+        char *items = reallocarray(*(void **)member, *count + 1, size);
         if (!items) {
             out_of_memory();
             return NULL;
         }
         *(void **)member = items;
-        items[*count] = NULL;
-        return &items[(*count)++];
+        return memset(items + (*count)++ * size, 0, size);
     }
     if (field_is_oneof(field)) {
         uint32_t *chosen = field_quantifier(message, field);

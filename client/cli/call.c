@@ -61,7 +61,7 @@ enum exit_status call_consume(struct invocation *invocation)
     /* Consume has no such field: its `token` is always the text. */
     slotgate_argument *literal = invocation_find(invocation, "literal");
     if (literal)
-        *literal = invocation->arguments[--invocation->count];
+        invocation_remove(invocation, literal);
     return call_and_show(invocation);
 }
 

@@ -40,6 +40,18 @@ static slotgate_request request_of(struct invocation *invocation)
     };
 }
 
+/* Each tier's argument is followed by its key's. */
+static uint32_t find_extras(const struct invocation *invocation,
+                            slotgate_extra extras[ARGUMENTS_MAX])
+{
+    uint32_t count = 0;
+    for (const slotgate_argument *given = invocation->arguments;
+         given < invocation->arguments + invocation->count; given++)
+        if (!strcmp(given->name, "extra_tiers"))
+            extras[count++] = (slotgate_extra){given[0].value, given[1].value};
+    return count;
+}
+
 static const char *fault_in(struct invocation *invocation)
 {
     const char *priority = text_given(invocation, "priority").data;
@@ -89,7 +101,7 @@ static json_t *decision_to_json(const slotgate_decision *decision)
     } fields[] = {
         {"allowed", json_boolean(decision->allowed)},
         {"reason", word_or_null(slotgate_reason_name(decision->reason))},
-        {"tier", word_or_null(slotgate_tier_name(decision->tier))},
+        {"tier", word_or_null(slotgate_decision_tier(decision))},
         {"kind", word_or_null(kind_names[decision->kind])},
         {"unit", word_or_null(limited ? unit_names[decision->unit] : "")},
         {"limit", limited ? amount_to_json(decision->limit, decision->unit) : json_null()},
@@ -244,6 +256,9 @@ enum exit_status check_run(struct invocation *invocation)
     if (slotgate_open(invocation->socket_path, &gate) < 0)
         return text_complain("%s", slotgate_last_error());
     slotgate_request request = request_of(invocation);
+    slotgate_extra extras[ARGUMENTS_MAX];
+    request.extras = extras;
+    request.extra_count = find_extras(invocation, extras);
     slotgate_decision decision;
     int result = slotgate_check(gate, &request, &decision);
     if (result < 0)

@@ -13,6 +13,7 @@ enum parameter_kind {
     PARAMETER_TIER,
     PARAMETER_KEY,      /* the global tier has none; a token's may come from standard input */
     PARAMETER_TOKEN,    /* it may come from standard input */
+    PARAMETER_EXTRA,    /* "device=ab12" */
     PARAMETER_AMOUNT,   /* the remaining words, so that it needs no quotes */
     PARAMETER_COUNT,    /* "20K" */
     PARAMETER_DOLLARS,  /* becomes nano-dollars */
@@ -67,6 +68,8 @@ bool invocation_parse(struct invocation *invocation, char **words);
 void invocation_free(struct invocation *invocation);
 /* NULL if it was not given. */
 slotgate_argument *invocation_find(struct invocation *invocation, const char *name);
+/* The others keep their order. */
+void invocation_remove(struct invocation *invocation, slotgate_argument *argument);
 uint64_t invocation_number(struct invocation *invocation, const char *name, uint64_t otherwise);
 
 void help_print_overview(void);

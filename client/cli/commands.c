@@ -2,6 +2,7 @@
 #include "client/cli/call.h"
 #include "client/cli/check.h"
 #include "client/cli/command.h"
+#include "client/cli/events.h"
 #include "client/cli/export.h"
 #include "client/cli/show.h"
 #include "client/cli/top.h"
@@ -10,7 +11,8 @@
 #define FLAGS(...) ((const struct parameter[]){__VA_ARGS__, {0}})
 
 /* clang-format off */
-#define TIER {NULL, "TIER", "tier", PARAMETER_TIER, "global, ip, token, user, pool or channel"}
+#define TIER {NULL, "TIER", "tier", PARAMETER_TIER, \
+    "global, ip, token, user, pool, channel or an extra tier"}
 #define KEY {NULL, "KEY", "key", PARAMETER_KEY, \
     "a token is its name, hash prefix or text; - reads the text from stdin"}
 #define AMOUNT {NULL, "AMOUNT", "amount", PARAMETER_AMOUNT, \
@@ -40,6 +42,7 @@ static const struct parameter request_flags[] = {
     {"--token", "TOKEN", "token", PARAMETER_TOKEN, "the API key, or - to read it from stdin"},
     {"--user", "USER", "user", PARAMETER_TEXT, "the user"},
     {"--channel", "CHANNEL", "channel", PARAMETER_TEXT, "the provider account"},
+    {"--extra", "TIER=KEY", "extra_tiers", PARAMETER_EXTRA, "a key in an extra tier; may repeat"},
     MODEL("the model"),
     {"--token-plan", "PLAN", "token_plan", PARAMETER_TEXT, "the token's plan"},
     {"--user-plan", "PLAN", "user_plan", PARAMETER_TEXT, "the user's plan"},
@@ -70,7 +73,7 @@ static const struct parameter note_flags[] = {
 };
 
 static const struct parameter date_flags[] = {
-    {"--from", "DATE", "from", PARAMETER_TEXT, "from this date or time, in the daemon's zone"},
+    {"--from", "DATE", "from", PARAMETER_TEXT, "from this date or time, or this long ago: 15min"},
     {"--to", "DATE", "to", PARAMETER_TEXT, "through this day, or up to this time"},
     {0},
 };
@@ -139,6 +142,16 @@ const struct command commands[] = {
      .flags = {token_flags, FLAGS(MODEL("that model's counters, where every model counts apart"))},
      .examples = "usage user 42\nusage token ci --json\nusage channel\n",
      .show = show_usage},
+    {.name = "events", .summary = "list refusals and blocks, each with its figure and limit",
+     .operands = {TIER, KEY},
+     .flags = {token_flags, FLAGS(
+         {"--reason", "REASON", "reason", PARAMETER_TEXT, "only rate, quota, blocked and so on"},
+         {"--most", "N", "most", PARAMETER_COUNT, "the last N, up to 1000 (default: 100)"},
+         {"--after", "EVENT", "after", PARAMETER_COUNT, "the first N after this event instead"},
+         {"--follow", NULL, "follow", PARAMETER_SWITCH, "go on printing them as they come"},
+         CSV), date_flags},
+     .examples = "events --from 15min --reason quota\nevents user 42\nevents ip --follow --json\n",
+     .run = events_run},
     {.name = "price", .summary = "say what a call would cost",
      .operands = {{NULL, "MODEL", "model", PARAMETER_TEXT, "the model"}},
      .flags = {FLAGS(MODEL("the same as the operand")), token_count_flags},

@@ -32,6 +32,11 @@ static json_t *cell_mode(const json_t *row, const char *field)
     return cell_join(cell_text(row, field), " until ", cell_moment(row, "shadow_until"));
 }
 
+static json_t *cell_attack(const json_t *row, const char *field)
+{
+    return cell_wrap("IP limits are tighter until ", cell_moment(row, field), "");
+}
+
 static json_t *cell_config(const json_t *row, const char *field)
 {
     json_t *file = *cell_string(row, field) ? cell_text(row, field) : json_string("the defaults");
@@ -58,6 +63,8 @@ void show_status(const json_t *answer)
         {"Process", "pid", cell_text, 0},
         {"Started", "started_at", cell_moment, 0},
         {"Mode", "mode", cell_mode, 0},
+        {"UNDER ATTACK", "attack_until", cell_attack, 0},
+        {"Banned IPs", "banned", cell_amount, COLUMN_OPTIONAL},
         {"Config", "config", cell_config, 0},
         {"RELOAD FAILED", "reload_error", cell_text, 0},
         {"LEDGER FAILING", "ledger_error", cell_text, 0},

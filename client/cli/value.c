@@ -2,6 +2,7 @@
  * token, so no message repeats one. */
 #include "client/cli/value.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -20,6 +21,12 @@ slotgate_argument *invocation_find(struct invocation *invocation, const char *na
             return &invocation->arguments[i];
     }
     return NULL;
+}
+
+void invocation_remove(struct invocation *invocation, slotgate_argument *argument)
+{
+    const slotgate_argument *end = invocation->arguments + --invocation->count;
+    memmove(argument, argument + 1, (size_t)(end - argument) * sizeof *argument);
 }
 
 uint64_t invocation_number(struct invocation *invocation, const char *name, uint64_t otherwise)
@@ -106,12 +113,35 @@ static bool add_key(struct invocation *invocation, const struct parameter *param
     return add(invocation, parameter->argument, word);
 }
 
+static bool may_name_extra_tier(const char *word)
+{
+    size_t size = 0;
+    while (isalnum((unsigned char)word[size]) || word[size] == '_')
+        size++;
+    return size && size < TIER_NAME_SIZE && !word[size];
+}
+
+static bool add_extra(struct invocation *invocation, const struct parameter *parameter,
+                      const char *word)
+{
+    size_t size = strcspn(word, "=");
+    char tier[TIER_NAME_SIZE] = "";
+    if (!word[size] || size >= sizeof tier)
+        return reject(parameter, "must be a tier's name and a key, as in device=ab12");
+    memcpy(tier, word, size);
+    return add(invocation, parameter->argument, tier) &&
+           add(invocation, "extra_keys", word + size + 1);
+}
+
 static bool add_tier(struct invocation *invocation, const struct parameter *parameter,
                      const char *word)
 {
     const char *nearest = suggest_nearest(word, tier_names, TIER_COUNT);
     if (nearest && !strcasecmp(word, nearest))
         return add(invocation, parameter->argument, nearest);
+    /* Only the daemon knows the extra tiers. */
+    if (may_name_extra_tier(word))
+        return add(invocation, parameter->argument, word);
     if (nearest)
         text_complain("there is no such tier; did you mean \"%s\"?", nearest);
     else
@@ -166,7 +196,7 @@ static bool add_amount(struct invocation *invocation, const struct parameter *pa
 static bool may_repeat(const struct parameter *parameter)
 {
     return parameter->kind == PARAMETER_LIMIT || parameter->kind == PARAMETER_SETTING ||
-           parameter->kind == PARAMETER_UNSET;
+           parameter->kind == PARAMETER_UNSET || parameter->kind == PARAMETER_EXTRA;
 }
 
 bool value_take(struct invocation *invocation, const struct parameter *parameter, const char *word)
@@ -180,6 +210,8 @@ bool value_take(struct invocation *invocation, const struct parameter *parameter
     case PARAMETER_KEY:
     case PARAMETER_TOKEN:
         return add_key(invocation, parameter, word);
+    case PARAMETER_EXTRA:
+        return add_extra(invocation, parameter, word);
     case PARAMETER_AMOUNT:
         return add_amount(invocation, parameter, word);
     case PARAMETER_COUNT:

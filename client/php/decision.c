@@ -112,7 +112,7 @@ static void quota_to_php(const slotgate_decision *made, zval *value)
     X(retry_after, seconds_to_php(made->retry_after, value))                                       \
     X(model, text_to_php(made->model, value))                                                      \
     X(channel, text_to_php(made->channel, value))                                                  \
-    X(tier, name_to_php(slotgate_tier_name(made->tier), value))                                    \
+    X(tier, name_to_php(slotgate_decision_tier(made), value))                                      \
     X(kind, name_to_php(kind_names[made->kind], value))                                            \
     X(unit, name_to_php(made->kind ? unit_names[made->unit] : "", value))                          \
     X(limit, figure_to_php(made, made->limit, value))                                              \

@@ -57,7 +57,7 @@ void errors_throw_refused(zend_object *decision)
     const slotgate_decision *made = &OBJECT_OF(struct decision, decision)->made;
     zend_object *exception = zend_throw_exception_ex(
         classes[REFUSED], made->reason, "refused: %s%s%s", slotgate_reason_name(made->reason),
-        made->tier == SLOTGATE_TIER_NONE ? "" : ", in the tier ", slotgate_tier_name(made->tier));
+        made->tier == SLOTGATE_TIER_NONE ? "" : ", in the tier ", slotgate_decision_tier(made));
     zval value;
     ZVAL_OBJ(&value, decision);
     zend_update_property(classes[REFUSED], exception, ZEND_STRL("decision"), &value);

@@ -50,6 +50,14 @@ struct demand {
     Z_PARAM_STR_OR_NULL((demand).cost)                                                             \
     PARSE_COUNT((demand).requests) Z_PARAM_STR_OR_NULL((demand).priority)
 
+/* The last parameter of each call: an array of tiers' names and their keys. */
+struct extras {
+    HashTable *given;
+    slotgate_extra list[SLOTGATE_EXTRAS_MAX];
+    char digits[SLOTGATE_EXTRAS_MAX][DIGITS_MAX + 1];
+};
+#define ARG_EXTRAS ARG_OPTIONAL(extras, MAY_BE_ARRAY)
+
 static struct sealed_class gate_class;
 
 static zend_object *create_gate(zend_class_entry *entry)
@@ -120,6 +128,33 @@ static zend_always_inline void fill_keys(slotgate_request *request, struct keys 
             slotgate_string(zend_print_long_to_buf(keys->user_digits_end, keys->user_number.value));
 }
 
+static bool read_extras(slotgate_request *request, struct extras *extras)
+{
+    zend_string *tier;
+    zval *key;
+    request->extras = extras->list;
+    ZEND_HASH_FOREACH_STR_KEY_VAL (extras->given, tier, key) {
+        uint32_t at = request->extra_count++;
+        ZVAL_DEREF(key);
+        if (!tier || at == SLOTGATE_EXTRAS_MAX ||
+            (Z_TYPE_P(key) != IS_STRING && Z_TYPE_P(key) != IS_LONG && Z_TYPE_P(key) != IS_NULL))
+            return errors_throw_invalid(
+                "extras must give up to 3 tiers' names a string, an int or null each");
+        extras->list[at] = (slotgate_extra){
+            text_of(tier), text_of(Z_TYPE_P(key) == IS_STRING ? Z_STR_P(key) : NULL)};
+        if (Z_TYPE_P(key) == IS_LONG)
+            extras->list[at].key = slotgate_string(
+                zend_print_long_to_buf(extras->digits[at] + DIGITS_MAX, Z_LVAL_P(key)));
+    }
+    ZEND_HASH_FOREACH_END();
+    return true;
+}
+
+static zend_always_inline bool fill_extras(slotgate_request *request, struct extras *extras)
+{
+    return EXPECTED(!extras->given) || read_extras(request, extras);
+}
+
 static bool read_priority(const zend_string *name, uint8_t *priority)
 {
     bool low = zend_string_equals_literal(name, "low");
@@ -146,14 +181,17 @@ static PHP_METHOD(Gate, check)
 {
     struct keys keys = NO_KEYS;
     struct demand demand = NO_DEMAND;
-    ZEND_PARSE_PARAMETERS_START(0, 13)
+    struct extras extras;
+    extras.given = NULL;
+    ZEND_PARSE_PARAMETERS_START(0, 14)
     Z_PARAM_OPTIONAL PARSE_DEMAND(keys, demand);
+    Z_PARAM_ARRAY_HT_OR_NULL(extras.given);
     ZEND_PARSE_PARAMETERS_END();
 
     slotgate_request request;
     struct gate *gate = gate_of(ZEND_THIS);
     fill_keys(&request, &keys);
-    if (!gate || !fill_demand(&request, &demand))
+    if (!gate || !fill_demand(&request, &demand) || !fill_extras(&request, &extras))
         RETURN_THROWS();
     struct decision *decision = decision_new(keys.model, keys.channel);
     int result = slotgate_check(gate->attached, &request, &decision->made);
@@ -170,18 +208,21 @@ static PHP_METHOD(Gate, acquire)
     zend_string *id = NULL;
     double wait = 0, ttl = 0;
     bool no_wait, no_ttl;
-    ZEND_PARSE_PARAMETERS_START(0, 16)
+    struct extras extras;
+    extras.given = NULL;
+    ZEND_PARSE_PARAMETERS_START(0, 17)
     Z_PARAM_OPTIONAL PARSE_DEMAND(keys, demand);
     Z_PARAM_STR_OR_NULL(id);
     Z_PARAM_DOUBLE_OR_NULL(wait, no_wait);
     Z_PARAM_DOUBLE_OR_NULL(ttl, no_ttl);
+    Z_PARAM_ARRAY_HT_OR_NULL(extras.given);
     ZEND_PARSE_PARAMETERS_END();
 
     slotgate_request request;
     struct gate *gate = gate_of(ZEND_THIS);
     fill_keys(&request, &keys);
     request.id = text_of(id);
-    if (gate && fill_demand(&request, &demand) &&
+    if (gate && fill_demand(&request, &demand) && fill_extras(&request, &extras) &&
         amounts_read_seconds("wait", wait, &request.wait_ms) &&
         amounts_read_seconds("ttl", ttl, &request.ttl_ms))
         lease_acquire(gate->attached, &request, decision_new(keys.model, keys.channel),
@@ -193,9 +234,12 @@ static PHP_METHOD(Gate, consume)
     struct usage_arguments given = NO_USAGE;
     struct keys keys = NO_KEYS;
     zend_string *id = NULL;
-    ZEND_PARSE_PARAMETERS_START(0, 12)
+    struct extras extras;
+    extras.given = NULL;
+    ZEND_PARSE_PARAMETERS_START(0, 13)
     Z_PARAM_OPTIONAL PARSE_USAGE(given);
     PARSE_KEYS(keys) PARSE_PLANS(keys) Z_PARAM_STR_OR_NULL(id);
+    Z_PARAM_ARRAY_HT_OR_NULL(extras.given);
     ZEND_PARSE_PARAMETERS_END();
 
     slotgate_request request;
@@ -203,7 +247,7 @@ static PHP_METHOD(Gate, consume)
     struct gate *gate = gate_of(ZEND_THIS);
     fill_keys(&request, &keys);
     request.id = text_of(id);
-    if (gate && amounts_read_usage(&given, &usage))
+    if (gate && amounts_read_usage(&given, &usage) && fill_extras(&request, &extras))
         errors_check(slotgate_consume(gate->attached, &request, &usage));
 }
 
@@ -232,13 +276,14 @@ ZEND_BEGIN_ARG_INFO_EX(construct_signature, 0, 0, 0)
     ARG_TEXT(socket_path)
 ZEND_END_ARG_INFO()
 ZEND_BEGIN_ARG_WITH_RETURN_OBJ_INFO_EX(check_signature, 0, 0, Slotgate\\Decision, 0)
-    ARGS_DEMAND
+    ARGS_DEMAND ARG_EXTRAS
 ZEND_END_ARG_INFO()
 ZEND_BEGIN_ARG_WITH_RETURN_OBJ_INFO_EX(acquire_signature, 0, 0, Slotgate\\Lease, 0)
     ARGS_DEMAND ARG_TEXT(id) ARG_OPTIONAL(wait, MAY_BE_DOUBLE) ARG_OPTIONAL(ttl, MAY_BE_DOUBLE)
+    ARG_EXTRAS
 ZEND_END_ARG_INFO()
 ZEND_BEGIN_ARG_WITH_RETURN_TYPE_INFO_EX(consume_signature, 0, 0, IS_VOID, 0)
-    ARGS_USAGE ARGS_KEYS ARGS_PLANS ARG_TEXT(id)
+    ARGS_USAGE ARGS_KEYS ARGS_PLANS ARG_TEXT(id) ARG_EXTRAS
 ZEND_END_ARG_INFO()
 ZEND_BEGIN_ARG_WITH_RETURN_TYPE_INFO_EX(cooldown_signature, 0, 2, IS_VOID, 0)
     ZEND_ARG_TYPE_INFO(0, channel, IS_STRING, 0) ZEND_ARG_TYPE_INFO(0, seconds, IS_DOUBLE, 0)

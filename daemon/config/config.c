@@ -37,6 +37,9 @@ static const struct config defaults = {
     .default_input_tokens = 500,
     .default_output_tokens = 500,
     .ipv6_prefix = 64,
+    .defence = {.events = {.keep_ns = 7 * NS_PER_DAY, .most = 100000},
+                .ban = {.seconds = 900, .most = 10000},
+                .attack = {.seconds = 300, .per_million = PER_MILLION / 4}},
 };
 
 bool section_socket(struct reader *reader, const config_setting_t *node, void *field,
@@ -72,7 +75,7 @@ static bool parse_room(const char *text, uint64_t most, uint32_t *room, GError *
     return true;
 }
 
-static bool parse_keys(const char *text, void *field, GError **error)
+bool section_parse_capacity(const char *text, void *field, GError **error)
 {
     return parse_room(text, CAPACITY_MAX, field, error);
 }
@@ -88,12 +91,12 @@ static bool read_capacity(struct reader *reader, const config_setting_t *node, v
                           GError **error)
 {
     static const struct setting settings[] = {
-        {"ip", FIELD(capacity[TIER_IP]), .parse = parse_keys},
-        {"token", FIELD(capacity[TIER_TOKEN]), .parse = parse_keys},
-        {"user", FIELD(capacity[TIER_USER]), .parse = parse_keys},
-        {"pool", FIELD(capacity[TIER_POOL]), .parse = parse_keys},
-        {"channel", FIELD(capacity[TIER_CHANNEL]), .parse = parse_keys},
-        {"global", FIELD(capacity[TIER_GLOBAL]), .parse = parse_keys},
+        {"ip", FIELD(capacity[TIER_IP]), .parse = section_parse_capacity},
+        {"token", FIELD(capacity[TIER_TOKEN]), .parse = section_parse_capacity},
+        {"user", FIELD(capacity[TIER_USER]), .parse = section_parse_capacity},
+        {"pool", FIELD(capacity[TIER_POOL]), .parse = section_parse_capacity},
+        {"channel", FIELD(capacity[TIER_CHANNEL]), .parse = section_parse_capacity},
+        {"global", FIELD(capacity[TIER_GLOBAL]), .parse = section_parse_capacity},
         {"leases", FIELD(lease_capacity), .parse = parse_leases},
         {0},
     };
@@ -162,10 +165,13 @@ static const struct setting settings[] = {
     {"plans", .read = section_plans},
     {"global", .read = section_tier},
     {"ip", .read = section_tier},
+    {"tiers", .read = section_extra_tiers},
     {"pool", .read = section_tier},
     {"token", .read = section_tier},
     {"user", .read = section_tier},
     {"channel", .read = section_tier},
+    {"events", FIELD(defence.events), .read = section_events},
+    {"abuse", FIELD(defence), .read = section_abuse},
     {"prices", .read = section_prices},
     {"downgrade", .read = section_downgrade},
     {0},

@@ -55,6 +55,7 @@ struct config_key {
 
 struct config_tier {
     const char *name;              /* of an extra tier; NULL if the config does not use it */
+    bool pending;                  /* its number is still to be cleared of another's usage */
     struct config_profile profile; /* the default; neither plan nor limits means unlimited */
     bool deny_unknown;
     const struct config_key *keys;
@@ -95,6 +96,26 @@ struct config_http_check {
     struct config_strings trusted_proxies; /* for slotgate_proxies_new */
 };
 
+/* `count` of something within a length of time. A count of 0 is off. */
+struct config_trigger {
+    uint64_t count, length_ns;
+};
+
+struct config_defence {
+    struct config_events {
+        uint64_t keep_ns; /* 0: no log */
+        uint32_t most;
+    } events;
+    struct config_ban {
+        struct config_trigger refusals;
+        uint32_t seconds, most;
+    } ban;
+    struct config_attack {
+        struct config_trigger requests;
+        uint32_t seconds, per_million;
+    } attack;
+};
+
 struct config {
     const char *path;                /* NULL when all is default */
     const char *socket, *state_dir;  /* absolute */
@@ -113,6 +134,7 @@ struct config {
     struct config_tier tiers[TIER_COUNT];
     struct config_networks allowed, denied;
     uint32_t ipv6_prefix;
+    struct config_defence defence;
 
     /* The price file's models that have a price, and the config's own, which win over them. */
     const struct config_model *models;
@@ -128,6 +150,12 @@ struct config *config_load(const char *path, GError **error);
 struct config *config_ref(struct config *config);
 /* Frees it with the last reference. Takes NULL. */
 void config_unref(struct config *config);
+
+/* The file's extra tiers come numbered in its order. This moves the one at each index to
+ * `numbers[index]`, and is for before the config is shared. The numbers all differ. */
+void config_renumber_extras(struct config *config, const enum tier numbers[EXTRA_TIERS]);
+/* Whether requests can name the tier. */
+bool config_tier_is_open(const struct config *config, enum tier tier);
 
 /* The plan with this name, or NULL. */
 const struct config_plan *config_find_plan(const struct config *config, const char *name);

@@ -4,7 +4,7 @@
 #include "daemon/config/reader.h"
 
 /* The field is the struct config. A tier is known by its setting's name. */
-reader_function section_plans, section_tier, section_prices, section_downgrade;
+reader_function section_plans, section_tier, section_extra_tiers, section_prices, section_downgrade;
 /* The field is a struct config_profile. */
 reader_function section_profile_plan, section_profile_limits;
 /* The field is a struct config_notify. */
@@ -17,3 +17,7 @@ reader_function section_keys;
 reader_function section_http, section_http_check, section_socket;
 
 void section_http_default(struct config_http *http);
+/* The field is a uint32_t: the keys that a tier has room for. */
+bool section_parse_capacity(const char *text, void *field, GError **error);
+/* The fields are a struct config_events and a struct config_defence. */
+reader_function section_events, section_abuse;

@@ -8,7 +8,10 @@
 struct tier_draft {
     struct config_tier tier;
     struct config *config;
+    uint32_t capacity; /* of an extra tier */
 };
+
+enum { EXTRA_CAPACITY = 10000 };
 
 static bool parse_unknown(const char *text, void *field, GError **error)
 {
@@ -83,13 +86,36 @@ static bool read_deny(struct reader *reader, const config_setting_t *node, void 
     return true;
 }
 
+/* The name stands beside a request's fields, in a trace's header among other places. */
+static bool read_name(struct reader *reader, const config_setting_t *node, void *field,
+                      GError **error)
+{
+    static const char *const taken[] = {
+        "global",   "ip",           "token",         "user",     "pool", "channel", "model",
+        "requests", "input_tokens", "output_tokens", "duration", "time", NULL};
+    const char **name = field;
+    if (!reader_text(reader, node, TIER_NAME_SIZE - 1, name, error))
+        return false;
+    if (!g_regex_match_simple("^[a-z][a-z0-9_]*\\z", *name, 0, 0))
+        return setting_check(*name, "is not a lower-case word such as \"device\" or \"org_id\"",
+                             error);
+    bool is_taken = g_strv_contains(taken, *name);
+    for (enum tier tier = TIER_EXTRA_1; tier < reader->tier; tier++)
+        is_taken |= strcmp(reader->config->tiers[tier].name, *name) == 0;
+    return !is_taken || setting_check(*name, "is taken; choose another", error);
+}
+
 #define FIELD(member) .offset = offsetof(struct tier_draft, tier.member)
 #define IPS (1U << TIER_IP)
+#define EXTRAS (((1U << EXTRA_TIERS) - 1) << TIER_EXTRA_1)
 #define KEYED (~(1U << TIER_GLOBAL))
 
 static const struct setting settings[] = {
     {"plan", FIELD(profile), .read = section_profile_plan},
     {"limits", FIELD(profile), .read = section_profile_limits},
+    {"name", FIELD(name), .read = read_name, .only = EXTRAS},
+    {"capacity", offsetof(struct tier_draft, capacity), .parse = section_parse_capacity,
+     .only = EXTRAS},
     {"unknown", FIELD(deny_unknown), .parse = parse_unknown, .only = KEYED},
     {"ipv6_prefix", .parse = parse_ipv6_prefix, .only = IPS},
     {"allow", .read = read_allow, .only = IPS},
@@ -108,4 +134,44 @@ bool section_tier(struct reader *reader, const config_setting_t *node, void *fie
     draft.config->tiers[reader->tier] = draft.tier;
     reader->tier = TIER_COUNT;
     return true;
+}
+
+static bool read_extra_tier(struct reader *reader, const config_setting_t *node,
+                            struct config *config, GError **error)
+{
+    struct tier_draft draft = {.config = config, .capacity = EXTRA_CAPACITY};
+    if (!tier_is_extra(reader->tier))
+        return config_fail(error, "there can be at most %d extra tiers", EXTRA_TIERS);
+    if (!reader_group(reader, node, settings, &draft, error))
+        return false;
+    config->tiers[reader->tier] = draft.tier;
+    config->capacity[reader->tier] = draft.capacity;
+    return draft.tier.name || config_fail(error, "name is missing; add name = \"device\";");
+}
+
+bool section_extra_tiers(struct reader *reader, const config_setting_t *node, void *field,
+                         GError **error)
+{
+    int count = config_setting_is_list(node) ? config_setting_length(node) : 1;
+    for (int i = 0; i < count; i++) {
+        reader->tier = TIER_EXTRA_1 + i;
+        if (!read_extra_tier(reader, reader_item(node, i), field, error))
+            return reader_blame(reader, reader_item(node, i));
+    }
+    reader->tier = TIER_COUNT;
+    return true;
+}
+
+void config_renumber_extras(struct config *config, const enum tier numbers[EXTRA_TIERS])
+{
+    const struct config before = *config;
+    for (int i = 0; i < EXTRA_TIERS; i++) {
+        config->tiers[numbers[i]] = before.tiers[TIER_EXTRA_1 + i];
+        config->capacity[numbers[i]] = before.capacity[TIER_EXTRA_1 + i];
+    }
+}
+
+bool config_tier_is_open(const struct config *config, enum tier tier)
+{
+    return !tier_is_extra(tier) || (config->tiers[tier].name && !config->tiers[tier].pending);
 }

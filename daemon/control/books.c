@@ -65,6 +65,12 @@ static void submit(void *context)
     case BOOKS_FIND_TOKEN:
         ledger_find_token(ledger, question->argument, on_answer, question);
         break;
+    case BOOKS_ASSIGN_TIER:
+        ledger_assign_tier(ledger, question->argument, on_answer, question);
+        break;
+    case BOOKS_EVENTS:
+        ledger_events(ledger, question->argument, on_answer, question);
+        break;
     case BOOKS_REPORT:
         ledger_report(ledger, question->argument, on_answer, question);
         break;

@@ -19,6 +19,7 @@ struct services {
     struct lane *loop, *lookups;
     struct roster *roster;
     double started_at;
+    struct event_log *events;
 };
 
 struct call {

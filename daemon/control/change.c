@@ -280,20 +280,24 @@ bool change_commit_urgently(struct change *change, GError **error)
 
 /* The ledger comes last here: what has ended must end, and a row left behind ends again at the
  * next start. */
-void change_expire(const struct services *services)
+void change_store_own(const struct services *services, const GPtrArray *records)
 {
     g_autoptr(GPtrArray) strings = g_ptr_array_new_with_free_func(g_free);
-    struct ledger_override rows[EXPIRIES_AT_ONCE];
+    g_autofree struct ledger_override *rows = g_new(struct ledger_override, records->len);
     g_autoptr(GError) error = NULL;
-    struct ledger_change stored = {.overrides = rows};
-    while (stored.override_count < EXPIRIES_AT_ONCE) {
-        g_autoptr(Override) record = rules_expire_one(services->rules);
-        if (!record)
-            break;
-        rows[stored.override_count++] = row_of(record, strings);
-    }
+    struct ledger_change stored = {.overrides = rows, .override_count = records->len};
+    for (guint i = 0; i < records->len; i++)
+        rows[i] = row_of(records->pdata[i], strings);
     if (!rules_catch_up(services->rules, &error) ||
-        (stored.override_count &&
-         !books_ask(services, BOOKS_STORE_CHANGE, &stored, NULL, NULL, &error)))
+        (records->len && !books_ask(services, BOOKS_STORE_CHANGE, &stored, NULL, NULL, &error)))
         log_line("cannot bring the overrides up to date: %s", error->message);
+}
+
+void change_expire(const struct services *services)
+{
+    g_autoptr(GPtrArray) records = g_ptr_array_new_with_free_func((GDestroyNotify)override_free);
+    struct override *record;
+    while (records->len < EXPIRIES_AT_ONCE && (record = rules_expire_one(services->rules)))
+        g_ptr_array_add(records, record);
+    change_store_own(services, records);
 }

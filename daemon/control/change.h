@@ -47,5 +47,8 @@ void change_answer(const struct change *change, bool repeated);
 void change_free(struct change *change);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Change, change_free)
 
+/* Publishes and stores records that the daemon has put of its own accord. They get no audit entry,
+ * and a failure is logged. */
+void change_store_own(const struct services *services, const GPtrArray *records);
 /* Drops the blocks, cooldowns and grants that have ended. */
 void change_expire(const struct services *services);

@@ -5,13 +5,16 @@
 #include "daemon/control/handlers.h"
 #include "daemon/control/reply.h"
 
-static bool read_request(const Slotgate__Check *check, slotgate_request *request, GError **error)
+static bool read_request(const Slotgate__Check *check, slotgate_request *request,
+                         slotgate_extra extras[EXTRA_TIERS], GError **error)
 {
     bool is_low = g_ascii_strcasecmp(check->priority, "low") == 0;
     if (*check->priority && !is_low && g_ascii_strcasecmp(check->priority, "normal") != 0)
         return CALL_FAIL(error, INVALID, "the priority must be low or normal");
+    if (check->keys && !consume_check_extras(check->keys, error))
+        return false;
     slotgate_usage estimate = consume_usage_of(check->estimate);
-    *request = check->keys ? consume_request_of(check->keys) : (slotgate_request){0};
+    *request = check->keys ? consume_request_of(check->keys, extras) : (slotgate_request){0};
     if (check->has_group_case)
         request->group = (slotgate_text){text_of(check->group), check->group.len};
     request->requests = check->requests;
@@ -83,9 +86,10 @@ bool handle_check(struct call *call, GError **error)
     const Slotgate__Consume *keys = call->request->check->keys;
     bool by_name = keys && keys->has_token_case == SLOTGATE__CONSUME__HAS_TOKEN_TOKEN_NAME;
     slotgate_request request;
+    slotgate_extra extras[EXTRA_TIERS];
     slotgate_decision decision;
     struct subject token;
-    if (!read_request(call->request->check, &request, error) ||
+    if (!read_request(call->request->check, &request, extras, error) ||
         (by_name && !consume_find_token(call, keys->token_name, &token, error)))
         return false;
     int result =

@@ -25,9 +25,23 @@ static slotgate_text text_if(bool given, ProtobufCBinaryData bytes)
     return given ? (slotgate_text){text_of(bytes), bytes.len} : (slotgate_text){0};
 }
 
-slotgate_request consume_request_of(const Slotgate__Consume *consume)
+bool consume_check_extras(const Slotgate__Consume *consume, GError **error)
 {
+    return (consume->n_extra_tiers <= EXTRA_TIERS &&
+            consume->n_extra_keys == consume->n_extra_tiers) ||
+           CALL_FAIL(error, INVALID, "give at most %d extra tiers, and a key for each",
+                     EXTRA_TIERS);
+}
+
+slotgate_request consume_request_of(const Slotgate__Consume *consume,
+                                    slotgate_extra extras[EXTRA_TIERS])
+{
+    for (size_t i = 0; i < consume->n_extra_tiers; i++)
+        extras[i] = (slotgate_extra){text_if(true, consume->extra_tiers[i]),
+                                     text_if(true, consume->extra_keys[i])};
     return (slotgate_request){
+        .extras = extras,
+        .extra_count = (uint32_t)consume->n_extra_tiers,
         .ip = text_if(consume->has_ip_case, consume->ip),
         .token =
             text_if(consume->has_token_case == SLOTGATE__CONSUME__HAS_TOKEN_TOKEN, consume->token),
@@ -52,7 +66,8 @@ static void book(struct call *call, const struct key *token)
 {
     const Slotgate__Consume *consume = call->request->consume;
     slotgate_usage usage = consume_usage_of(consume->usage);
-    slotgate_request request = consume_request_of(consume);
+    slotgate_extra extras[EXTRA_TIERS];
+    slotgate_request request = consume_request_of(consume, extras);
     ledger_consume(call->services->ledger, &request, token, &usage, on_booked, call);
 }
 
@@ -107,7 +122,10 @@ static void look_up_token(void *context)
 void handle_consume(struct call *call)
 {
     const Slotgate__Consume *consume = call->request->consume;
-    if (consume->lease)
+    GError *error = NULL;
+    if (!consume_check_extras(consume, &error))
+        call_finish_on_loop(call, error);
+    else if (consume->lease)
         book_lease(call);
     else if (consume->has_token_case == SLOTGATE__CONSUME__HAS_TOKEN_TOKEN_NAME)
         lane_post(call->services->lookups, look_up_token, call);

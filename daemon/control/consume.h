@@ -3,8 +3,10 @@
 
 #include "daemon/control/subject.h"
 
-/* A token that is given by name is left out. */
-slotgate_request consume_request_of(const Slotgate__Consume *consume);
+bool consume_check_extras(const Slotgate__Consume *consume, GError **error);
+/* After that check. The request points into `extras`. A token given by name is left out. */
+slotgate_request consume_request_of(const Slotgate__Consume *consume,
+                                    slotgate_extra extras[EXTRA_TIERS]);
 /* NULL is no usage. */
 slotgate_usage consume_usage_of(const Slotgate__Tokens *tokens);
 /* Finds a token that can be counted against. Not for the loop. */

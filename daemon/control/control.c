@@ -45,13 +45,14 @@ static const struct route routes[] = {
     [SLOTGATE__REQUEST__CALL_REPORT] = {ADMIN, ON_REPORTS, handle_report, NULL},
     [SLOTGATE__REQUEST__CALL_EXPORT] = {ADMIN, ON_REPORTS, handle_export, NULL},
     [SLOTGATE__REQUEST__CALL_AUDIT] = {ADMIN, ON_REPORTS, handle_audit, NULL},
+    [SLOTGATE__REQUEST__CALL_EVENTS] = {ADMIN, ON_REPORTS, handle_events, NULL},
 };
 
 struct control {
     struct services services;
     struct ev_loop *loop;
     struct lane *lanes[PLACE_COUNT];
-    size_t unanswered; /* calls, and a round of expiry */
+    size_t unanswered; /* calls, and the daemon's own changes */
     atomic_bool stopping;
     bool expiring;
     ev_timer expiry;
@@ -176,18 +177,47 @@ void control_call(struct control *control, const Slotgate__Request *request,
     }
 }
 
-static void end_expiry(void *context)
+/* A change that the daemon makes of its own accord. */
+struct own_change {
+    struct control *control;
+    void (*run)(const struct services *, void *);
+    void (*done)(void *);
+    void *context;
+};
+
+static void end_own_change(void *context)
 {
-    struct control *control = context;
-    control->expiring = false;
-    control->unanswered--;
+    g_autofree struct own_change *change = context;
+    change->done(change->context);
+    change->control->unanswered--;
 }
 
-static void run_expiry(void *context)
+static void run_own_change(void *context)
 {
-    struct control *control = context;
-    change_expire(&control->services);
-    lane_post(control->services.loop, end_expiry, control);
+    struct own_change *change = context;
+    change->run(&change->control->services, change->context);
+    lane_post(change->control->services.loop, end_own_change, change);
+}
+
+bool control_run_change(struct control *control, void (*run)(const struct services *, void *),
+                        void (*done)(void *), void *context)
+{
+    struct own_change change = {control, run, done, context};
+    if (control->stopping)
+        return false;
+    control->unanswered++;
+    lane_post(control->lanes[ON_CHANGES], run_own_change, g_memdup2(&change, sizeof change));
+    return true;
+}
+
+static void end_expiry(void *control)
+{
+    ((struct control *)control)->expiring = false;
+}
+
+static void run_expiry(const struct services *services, void *context G_GNUC_UNUSED)
+{
+    change_expire(services);
 }
 
 /* Polled, because the ends are on the wall clock, which may step. */
@@ -197,9 +227,7 @@ static void on_expiry_timer(struct ev_loop *loop G_GNUC_UNUSED, ev_timer *timer,
     struct control *control = timer->data;
     if (control->expiring || !rules_expiry_is_due(control->services.rules))
         return;
-    control->expiring = true;
-    control->unanswered++;
-    lane_post(control->lanes[ON_CHANGES], run_expiry, control);
+    control->expiring = control_run_change(control, run_expiry, end_expiry, control);
 }
 
 struct control *control_open(struct ev_loop *loop, const struct services *services,

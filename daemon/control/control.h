@@ -28,6 +28,10 @@ struct control *control_open(struct ev_loop *loop, const struct services *servic
  * until then. */
 void control_call(struct control *control, const Slotgate__Request *request,
                   const struct caller *caller, control_answered *answered, void *context);
+/* Calls `run` in its turn on the thread of changes, and then `done` on the loop. Fails, and calls
+ * neither, once the daemon is stopping. */
+bool control_run_change(struct control *control, void (*run)(const struct services *, void *),
+                        void (*done)(void *), void *context);
 /* Refuses new calls, and runs the loop until those begun are answered. */
 void control_drain(struct control *control);
 /* After control_drain. NULL is passed over. */

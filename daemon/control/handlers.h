@@ -17,4 +17,5 @@ call_handler handle_block, handle_unblock, handle_cooldown, handle_mode, handle_
 call_handler handle_reset, handle_topup, handle_credit;
 call_handler handle_overrides;
 call_handler handle_report, handle_export, handle_audit;
+call_handler handle_events;
 call_handler handle_reload;

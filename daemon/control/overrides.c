@@ -133,6 +133,8 @@ static void fill_page(struct call *call, enum tier tier, const struct override *
         if (tier != TIER_COUNT &&
             tier != (record->kind == OVERRIDE_NETWORK ? TIER_IP : record->tier))
             continue;
+        if (!tier_is_in_use(record->tier))
+            continue;
         Slotgate__Override *shown = describe(call, record);
         if (shown->n_grants == 0 && has_only_grants(record))
             continue;

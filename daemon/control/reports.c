@@ -2,10 +2,10 @@
 #include <inttypes.h>
 #include <nettle/base16.h>
 
-#include "daemon/config/datetime.h"
 #include "daemon/control/books.h"
 #include "daemon/control/handlers.h"
 #include "daemon/control/reply.h"
+#include "daemon/control/span.h"
 #include "daemon/control/subject.h"
 #include "daemon/tiers.h"
 
@@ -16,33 +16,6 @@ static const char *const interval_names[] = {[REPORT_WHOLE] = "",
                                              [REPORT_DAY] = "day",
                                              [REPORT_MONTH] = "month",
                                              [REPORT_BILLING_PERIOD] = "billing"};
-
-/* As an end, a day stands for the whole of it. */
-static bool read_bound(const struct zone *zone, const char *text, bool is_end, uint32_t *bound,
-                       GError **error)
-{
-    struct datetime moment;
-    if (!*text)
-        return true;
-    if (!datetime_parse(text, strlen(text), zone, &moment, error)) {
-        g_prefix_error(error, is_end ? "to: " : "from: ");
-        return call_blame_input(error);
-    }
-    *bound = (uint32_t)(moment.unix_ns / NS_PER_SECOND);
-    if (is_end && moment.date_only)
-        *bound = calendar_span(zone, PERIOD_DAY, 0, *bound).ends_at;
-    return true;
-}
-
-static bool read_span(struct call *call, const char *from, const char *to, struct page_query *query,
-                      GError **error)
-{
-    const struct zone *zone = rules_zone(call->services->rules);
-    return read_bound(zone, from, false, &query->from, error) &&
-           read_bound(zone, to, true, &query->until, error) &&
-           (!*to || query->from < query->until ||
-            CALL_FAIL(error, INVALID, "`to` must come after `from`"));
-}
 
 /* Besides the tiers' keys, the books know models, and the audit trail networks. */
 static bool read_key(struct call *call, const Slotgate__Subject *given, struct page_query *query,
@@ -139,7 +112,7 @@ bool handle_report(struct call *call, GError **error)
         return CALL_FAIL(error, INVALID, "a report is per hour, day, month or billing");
     struct report report = {call, {.by = by, .interval = interval}};
     struct page_query *page = &report.query.page;
-    return read_span(call, given->from, given->to, page, error) &&
+    return span_read(call, given->from, given->to, page, error) &&
            read_booked_key(call, given->subject, page, error) &&
            reply_read_cursor(given->cursor, &page->cursor, error) &&
            books_ask(call->services, BOOKS_REPORT, &report.query, take_report, &report, error);
@@ -205,7 +178,7 @@ bool handle_export(struct call *call, GError **error)
 {
     const Slotgate__Export *given = call->request->export;
     struct page_query query = {.cursor = given->after, .most = given->most};
-    return read_span(call, given->from, given->to, &query, error) &&
+    return span_read(call, given->from, given->to, &query, error) &&
            read_booked_key(call, given->subject, &query, error) &&
            books_ask(call->services, BOOKS_EXPORT, &query, take_export, call, error);
 }
@@ -242,7 +215,7 @@ bool handle_audit(struct call *call, GError **error)
 {
     const Slotgate__Audit *given = call->request->audit;
     struct page_query query = {.most = AUDIT_PAGE};
-    return read_span(call, given->from, given->to, &query, error) &&
+    return span_read(call, given->from, given->to, &query, error) &&
            read_key(call, given->subject, &query, error) &&
            reply_read_cursor(given->cursor, &query.cursor, error) &&
            books_ask(call->services, BOOKS_AUDIT, &query, take_audit, call, error);

@@ -7,6 +7,7 @@
 
 #include "daemon/control/accounts.h"
 #include "daemon/control/errors.h"
+#include "daemon/control/numbering.h"
 #include "daemon/policy/compile.h"
 #include "daemon/segment/inspect.h"
 
@@ -25,7 +26,8 @@ struct rules {
     gid_t group;
     _Atomic gid_t admin_group;
     _Atomic uint64_t next_expiry_ms;
-    bool behind; /* the policy lacks a change to the overrides */
+    struct ledger_tier extras[EXTRA_TIERS]; /* as the ledger has them */
+    bool behind;                            /* the policy lacks a change to the overrides */
 
     GRWLock lock; /* a reader may hold it for a scan of every key */
     struct config *config;
@@ -67,6 +69,7 @@ static void adopt(struct rules *rules, const struct loaded *loaded)
     g_mutex_unlock(&rules->status_lock);
     g_rw_lock_writer_unlock(&rules->lock);
     rules->admin_group = loaded->admin_group;
+    numbering_announce(rules->config, rules->extras);
     /* A file that vanishes must not turn every limit off. */
     if (loaded->config->path)
         rules->optional = false;
@@ -108,8 +111,14 @@ static struct policy *compile(const struct rules *rules, const struct config *co
                               struct segment_needs *needs, GError **error)
 {
     struct policy *policy = policy_compile(config, rules->overrides, &rules->secret, error);
+    uint32_t capacity[TIER_COUNT];
+    memcpy(capacity, config->capacity, sizeof capacity);
+    /* A tier that has left the config keeps a table, so that its quotas can come back with it. */
+    for (int at = 0; at < EXTRA_TIERS; at++)
+        if (*rules->extras[at].name)
+            capacity[TIER_EXTRA_1 + at] = MAX(capacity[TIER_EXTRA_1 + at], 1);
     if (policy)
-        *needs = segment_needs_of(policy, config->capacity, config->lease_capacity);
+        *needs = segment_needs_of(policy, capacity, config->lease_capacity);
     return policy;
 }
 
@@ -143,13 +152,48 @@ static bool load_override(const struct ledger_override *row, void *overrides, GE
     return overrides_load(overrides, identity, row->json, error);
 }
 
+bool rules_pending_tier(const struct rules *rules, struct ledger_tier *tier)
+{
+    for (enum tier number = TIER_EXTRA_1; tier_is_extra(number); number++) {
+        if (rules->config->tiers[number].pending) {
+            *tier = (struct ledger_tier){.number = number};
+            g_strlcpy(tier->name, rules->config->tiers[number].name, sizeof tier->name);
+            return true;
+        }
+    }
+    return false;
+}
+
+void rules_open_tier(struct rules *rules, const struct ledger_tier *tier)
+{
+    g_rw_lock_writer_lock(&rules->lock);
+    overrides_drop_tier(rules->overrides, tier->number);
+    rules->config->tiers[tier->number].pending = false;
+    g_rw_lock_writer_unlock(&rules->lock);
+    rules->extras[tier->number - TIER_EXTRA_1] = *tier;
+    numbering_announce(rules->config, rules->extras);
+    rules->behind = true;
+}
+
+static bool publish_first(struct rules *rules, struct ledger *ledger, GError **error)
+{
+    numbering_apply(rules->config, rules->extras);
+    numbering_announce(rules->config, rules->extras);
+    if (!publish(rules, rules->config, error))
+        return false;
+    for (struct ledger_tier tier; rules_pending_tier(rules, &tier); rules_open_tier(rules, &tier))
+        if (!ledger_assign_tier_now(ledger, rules->segment, &tier, error))
+            return false;
+    return rules_catch_up(rules, error);
+}
+
 bool rules_start(struct rules *rules, struct segment *segment, struct ledger *ledger,
                  GError **error)
 {
     rules->segment = segment;
     return ledger_secret(ledger, segment_adopted_secret(segment), &rules->secret, error) &&
            ledger_load_overrides(ledger, load_override, rules->overrides, error) &&
-           publish(rules, rules->config, error);
+           ledger_load_tiers(ledger, rules->extras, error) && publish_first(rules, ledger, error);
 }
 
 static bool same_endpoint(const struct config_http_check *old, const struct config_http_check *new)
@@ -190,8 +234,10 @@ static bool check_reloadable(const struct rules *rules, const struct loaded *loa
 bool rules_reload(struct rules *rules, GError **error)
 {
     struct loaded loaded = {0};
-    bool applied = load(rules, &loaded, error) && check_reloadable(rules, &loaded, error) &&
-                   publish(rules, loaded.config, error);
+    bool applied = load(rules, &loaded, error) && check_reloadable(rules, &loaded, error);
+    if (applied)
+        numbering_apply(loaded.config, rules->extras);
+    applied = applied && publish(rules, loaded.config, error);
     if (applied)
         adopt(rules, &loaded);
     else
@@ -299,6 +345,12 @@ struct config *rules_hold_config(struct rules *rules)
 {
     g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&rules->status_lock);
     return config_ref(rules->config);
+}
+
+struct config_defence rules_defence(struct rules *rules)
+{
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&rules->status_lock);
+    return rules->config->defence;
 }
 
 const struct zone *rules_zone(struct rules *rules)

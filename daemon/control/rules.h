@@ -25,6 +25,10 @@ void rules_close(struct rules *rules);
 bool rules_reload(struct rules *rules, GError **error);
 bool rules_put(struct rules *rules, const struct override *record, const struct override *previous,
                GError **error);
+/* An extra tier that is new to the config, and that requests cannot name yet. Have the ledger
+ * assign it its number, and then open it. Workers may not know until rules_catch_up. */
+bool rules_pending_tier(const struct rules *rules, struct ledger_tier *tier);
+void rules_open_tier(struct rules *rules, const struct ledger_tier *tier);
 /* Drops what has ended from one record, and gives what is left of it, or NULL. Workers may not
  * know until rules_catch_up. */
 struct override *rules_expire_one(struct rules *rules);
@@ -54,6 +58,7 @@ const struct key_secret *rules_secret(const struct rules *rules);
 gid_t rules_group(const struct rules *rules);
 gid_t rules_admin_group(const struct rules *rules);
 const struct zone *rules_zone(struct rules *rules);
+struct config_defence rules_defence(struct rules *rules);
 struct ledger_settings rules_ledger_settings(struct rules *rules);
 /* The published policy. It lasts until this thread's next call on the segment. */
 const struct policy *rules_policy(const struct rules *rules);

@@ -52,6 +52,8 @@ static void describe_rules(struct call *call, Slotgate__Health *health)
 
     uint32_t shadow_until = rules_policy(call->services->rules)->shadow_until;
     bool shadow = shadow_until > ev_time();
+    health->banned = rules_policy(call->services->rules)->ban_count;
+    health->attack_until = rules_policy(call->services->rules)->attack_until;
     health->mode = shadow ? "shadow" : "enforce";
     health->shadow_until = shadow ? reply_time(shadow_until) : 0;
 }

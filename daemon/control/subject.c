@@ -3,6 +3,7 @@
 
 #include "daemon/tiers.h"
 #include "proto/hash.h"
+#include "proto/suggest.h"
 
 int subject_find_name(const char *name, const char *const *names, int count)
 {
@@ -15,6 +16,14 @@ int subject_find_name(const char *name, const char *const *names, int count)
 bool subject_parse_tier(const char *name, enum tier *tier, GError **error)
 {
     int found = tier_find(name, TIER_COUNT);
+    const char *names[TIER_COUNT];
+    size_t count = 0;
+    for (enum tier other = 0; found < 0 && other < TIER_COUNT; other++)
+        if (tier_is_in_use(other))
+            names[count++] = tier_name(other);
+    const char *nearest = suggest_nearest(name, names, count);
+    if (nearest)
+        return CALL_FAIL(error, INVALID, "there is no such tier; did you mean \"%s\"?", nearest);
     /* Not quoted: with the tier left out by mistake, it may be a token. */
     if (found < 0)
         return CALL_FAIL(error, INVALID,

@@ -1,6 +1,9 @@
 /* block, unblock, cooldown, mode, forget and reload: the changes that an operator makes at once. */
+#include "daemon/control/books.h"
 #include "daemon/control/change.h"
 #include "daemon/control/handlers.h"
+#include "daemon/defence/event_log.h"
+#include "daemon/defence/measures.h"
 #include "daemon/log.h"
 #include "proto/amount.h"
 
@@ -37,6 +40,18 @@ bool handle_block(struct call *call, GError **error)
     return change_commit(change, error);
 }
 
+/* A ban is in the record of the address's key, and an admin's block in that of its network. */
+static struct change *begin_lifting_ban(struct call *call, const Slotgate__Unblock *unblock)
+{
+    struct change *change = change_begin(call, CHANGE_KEY, unblock->subject, unblock->note, NULL);
+    if (change && override_is_ban(change->record)) {
+        override_block(change->record, 0, NULL);
+        return change;
+    }
+    g_clear_pointer(&change, change_free);
+    return NULL;
+}
+
 bool handle_unblock(struct call *call, GError **error)
 {
     const Slotgate__Unblock *unblock = call->request->unblock;
@@ -44,6 +59,15 @@ bool handle_unblock(struct call *call, GError **error)
         change_begin(call, CHANGE_KEY_OR_NETWORK, unblock->subject, unblock->note, error);
     if (!change)
         return false;
+    g_autoptr(Change) ban =
+        change->subject.key.tier == TIER_IP ? begin_lifting_ban(call, unblock) : NULL;
+    if (ban && !change->record->blocked_until)
+        return change_commit(ban, error);
+    if (ban) {
+        ban->id = (slotgate_text){0}; /* an id is good for one change */
+        if (!change_commit(ban, error))
+            return false;
+    }
     if (!change->record->blocked_until && !change->id.data)
         return CALL_FAIL(error, NOT_FOUND, "there is no such block; `overrides` lists them%s",
                          change->subject.key.tier == TIER_IP
@@ -135,7 +159,23 @@ bool handle_forget(struct call *call, GError **error)
     const struct key *key = &change->subject.key;
     if (key->tier == TIER_USER || key->tier == TIER_POOL)
         change->others = disown_tokens(rules_overrides(call->services->rules), key);
+    /* So that the events that still wait are in the ledger by the time that it forgets. */
+    lane_post(call->services->loop, event_log_flush, call->services->events);
     return change_commit(change, error);
+}
+
+static bool open_new_tiers(const struct services *services, GError **error)
+{
+    struct ledger_tier tier;
+    for (; rules_pending_tier(services->rules, &tier); rules_open_tier(services->rules, &tier)) {
+        lane_post(services->loop, event_log_flush, services->events);
+        if (!books_ask(services, BOOKS_ASSIGN_TIER, &tier, NULL, NULL, error)) {
+            g_prefix_error(error, "the file is in force but for the new tier %s: ", tier.name);
+            rules_catch_up(services->rules, NULL);
+            return false;
+        }
+    }
+    return rules_catch_up(services->rules, error);
 }
 
 /* The file is its own record, so a ledger that cannot be written does not hold a reload back. */
@@ -147,6 +187,11 @@ bool handle_reload(struct call *call, GError **error)
         return false;
     if (!rules_reload(call->services->rules, error)) {
         log_line("not reloaded: %s", (*error)->message);
+        return false;
+    }
+    measures_lift_allowed(call->services);
+    if (!open_new_tiers(call->services, error)) {
+        log_line("%s", (*error)->message);
         return false;
     }
     const char *path = rules_config(call->services->rules)->path;

@@ -98,6 +98,8 @@ static void add_daemon(struct exposition *page, const struct monitor *monitor,
                        const struct policy *policy)
 {
     add(page, METRIC_SHADOW_MODE, ev_now(monitor->loop) < policy->shadow_until);
+    add(page, METRIC_BANNED_IPS, policy->ban_count);
+    add(page, METRIC_ATTACK_MODE, policy->attack_until != 0);
     add_by(page, METRIC_RELOADS, "success", monitor->reloads_applied);
     add_by(page, METRIC_RELOADS, "failure", monitor->reloads_refused);
     add(page, METRIC_LAST_RELOAD_SUCCESSFUL, !monitor->last_reload_refused);

@@ -41,6 +41,8 @@ struct samples *samples_open(struct ev_loop *loop, struct segment *segment)
         (struct samples){.loop = loop,
                          .segment = segment,
                          .subscribers = g_array_new(false, false, sizeof(struct subscriber))};
+    /* What an adopted segment holds is of unknown age, and the last daemon has seen most of it. */
+    samples_drain(samples);
     ev_timer_init(&samples->timer, on_timer, 0, DRAIN_INTERVAL_SECONDS);
     samples->timer.data = samples;
     ev_timer_again(loop, &samples->timer);

@@ -1,6 +1,8 @@
 /* Keeps the overrides and audit tables. */
 #include "daemon/ledger/changes.h"
 
+#include "daemon/ledger/events.h"
+
 #define AUDIT_QUERY(condition)                                                                     \
     "SELECT number, at_ms, key, action, detail, reason, caller, id FROM audit WHERE " condition    \
     " AND number > ?2 AND at_ms >= ?3 AND at_ms < ?4 ORDER BY number"
@@ -70,6 +72,7 @@ void changes_forget(struct books *books, const struct ledger_change *change,
     database_change(books->database, "DELETE FROM alerts WHERE tier = ? AND name = ?", key);
     database_change(books->database, "DELETE FROM alert_deliveries WHERE tier = ? AND name = ?",
                     key);
+    events_forget(books->database, change->key);
     names_forget(books->database, change->key);
     name_cache_clear(books->names);
 }

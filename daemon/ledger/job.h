@@ -12,10 +12,13 @@ enum job_kind {
     JOB_STORE_CHANGE,
     JOB_FORGET,
     JOB_FIND_TOKEN,
+    JOB_ASSIGN_TIER,
+    JOB_STORE_EVENTS,
     /* The reader's. They pass through the writer first, so that they see what has just ended. */
     JOB_REPORT,
     JOB_EXPORT,
     JOB_AUDIT,
+    JOB_EVENTS,
 };
 
 struct job {
@@ -36,6 +39,9 @@ struct job {
         struct ledger_change change;
         ledger_work *work;
         const char *hex_prefix;
+        const struct ledger_tier *tier;
+        struct event_batch batch;
+        const struct event_query *event_query;
         const struct report_query *query; /* export and audit use only its page */
     };
 

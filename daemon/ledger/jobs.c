@@ -38,6 +38,13 @@ static void keep_text(struct job *job, slotgate_text *text)
     text->data = job_keep(job, text->data, text->size);
 }
 
+/* One byte past the limit is enough for it to be refused, and bounds the queue's memory. */
+static void keep_bounded(struct job *job, slotgate_text *text)
+{
+    text->size = MIN(text->size, SLOTGATE_TEXT_MAX + 1);
+    keep_text(job, text);
+}
+
 void job_finish(struct job *job)
 {
     struct ledger_answer *answer = &job->answer;
@@ -50,6 +57,7 @@ void job_finish(struct job *job)
         answer->rows = job->kind == JOB_REPORT ? records : NULL;
         answer->items = job->kind == JOB_EXPORT ? records : NULL;
         answer->entries = job->kind == JOB_AUDIT ? records : NULL;
+        answer->events = job->kind == JOB_EVENTS ? records : NULL;
     }
     job->done(answer, job->context);
 
@@ -75,11 +83,14 @@ void ledger_consume(struct ledger *ledger, const slotgate_request *request, cons
     slotgate_text *texts[] = {&copy->ip,        &copy->token, &copy->user,
                               &copy->channel,   &copy->model, &copy->token_plan,
                               &copy->user_plan, &copy->group, &copy->id};
-    for (size_t i = 0; i < G_N_ELEMENTS(texts); i++) {
-        /* One byte past the limit is enough for it to be refused, and bounds the queue's memory. */
-        texts[i]->size = MIN(texts[i]->size, SLOTGATE_TEXT_MAX + 1);
-        keep_text(job, texts[i]);
+    for (size_t i = 0; i < G_N_ELEMENTS(texts); i++)
+        keep_bounded(job, texts[i]);
+    slotgate_extra *extras = job_keep(job, copy->extras, copy->extra_count * sizeof *extras);
+    for (uint32_t i = 0; i < copy->extra_count; i++) {
+        keep_bounded(job, &extras[i].tier);
+        keep_bounded(job, &extras[i].key);
     }
+    copy->extras = extras;
     job->token = job_keep(job, token, sizeof *token);
     job->usage = *usage;
     ledger_submit(ledger, job);
@@ -151,6 +162,32 @@ void ledger_find_token(struct ledger *ledger, const char *hex_prefix, ledger_don
 {
     struct job *job = job_new(JOB_FIND_TOKEN, done, context);
     job->hex_prefix = keep_string(job, hex_prefix);
+    ledger_submit(ledger, job);
+}
+
+void ledger_assign_tier(struct ledger *ledger, const struct ledger_tier *tier, ledger_done *done,
+                        void *context)
+{
+    struct job *job = job_new(JOB_ASSIGN_TIER, done, context);
+    job->tier = job_keep(job, tier, sizeof *tier);
+    ledger_submit(ledger, job);
+}
+
+void ledger_store_events(struct ledger *ledger, const struct event_batch *batch, ledger_done *done,
+                         void *context)
+{
+    struct job *job = job_new(JOB_STORE_EVENTS, done, context);
+    job->batch = *batch;
+    job->batch.events = job_keep(job, batch->events, batch->count * sizeof *batch->events);
+    ledger_submit(ledger, job);
+}
+
+void ledger_events(struct ledger *ledger, const struct event_query *query, ledger_done *done,
+                   void *context)
+{
+    struct job *job = job_new(JOB_EVENTS, done, context);
+    job->event_query = job_keep(job, query, sizeof *query);
+    job->page = g_array_new(false, false, sizeof(struct event));
     ledger_submit(ledger, job);
 }
 

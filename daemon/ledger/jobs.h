@@ -3,6 +3,7 @@
  * Jobs that write are carried out, and answered, in the order given, but for late settles. */
 #pragma once
 
+#include "daemon/ledger/events.h"
 #include "daemon/ledger/ledger.h"
 #include "daemon/ledger/records.h"
 
@@ -21,6 +22,7 @@ struct ledger_answer {
     const struct report_row *rows;
     const struct line_item *items;
     const struct audit_entry *entries;
+    const struct event *events;
     size_t count;
     bool more;
     uint64_t cursor;            /* pass it to get what follows */
@@ -73,6 +75,17 @@ void ledger_forget(struct ledger *ledger, const struct ledger_change *change, le
  * 2 for several, and `token` is the first, with its tag. */
 void ledger_find_token(struct ledger *ledger, const char *hex_prefix, ledger_done *done,
                        void *context);
+
+/* Gives an extra tier's number a new name, and forgets the usage, overrides and events of the tier
+ * that had it. No request may be able to name that one any more. */
+void ledger_assign_tier(struct ledger *ledger, const struct ledger_tier *tier, ledger_done *done,
+                        void *context);
+
+void ledger_store_events(struct ledger *ledger, const struct event_batch *batch, ledger_done *done,
+                         void *context);
+/* Oldest first. It sees the events of every batch that was given before it. */
+void ledger_events(struct ledger *ledger, const struct event_query *query, ledger_done *done,
+                   void *context);
 
 /* These see every lease that had ended when they were asked for, unless the disk is failing. */
 void ledger_report(struct ledger *ledger, const struct report_query *query, ledger_done *done,

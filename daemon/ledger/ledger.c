@@ -13,6 +13,7 @@
 #include "daemon/ledger/changes.h"
 #include "daemon/ledger/reader.h"
 #include "daemon/ledger/schema.h"
+#include "daemon/ledger/tiers.h"
 #include "daemon/ledger/writer.h"
 
 enum { JOBS_MAX = 8192, QUERIES_MAX = 64 };
@@ -129,6 +130,21 @@ bool ledger_load_overrides(struct ledger *ledger,
                            void *context, GError **error)
 {
     return changes_load(ledger->database, visit, context, error);
+}
+
+bool ledger_load_tiers(struct ledger *ledger, struct ledger_tier tiers[EXTRA_TIERS], GError **error)
+{
+    database_begin_reading(ledger->database);
+    tiers_load(ledger->database, tiers);
+    return database_end(ledger->database, error);
+}
+
+bool ledger_assign_tier_now(struct ledger *ledger, struct segment *segment,
+                            const struct ledger_tier *tier, GError **error)
+{
+    database_begin_writing(ledger->database);
+    tiers_assign(ledger->database, segment, tier);
+    return database_end(ledger->database, error);
 }
 
 bool ledger_restore(struct ledger *ledger, struct segment *segment, GError **error)

@@ -39,6 +39,18 @@ bool ledger_load_overrides(struct ledger *ledger,
                            bool (*visit)(const struct ledger_override *, void *, GError **),
                            void *context, GError **error);
 
+struct ledger_tier {
+    enum tier number;
+    char name[TIER_NAME_SIZE]; /* empty if the number has never been given out */
+};
+
+/* The extra tiers, in the order of their numbers. */
+bool ledger_load_tiers(struct ledger *ledger, struct ledger_tier tiers[EXTRA_TIERS],
+                       GError **error);
+/* As ledger_assign_tier, after segment_publish and before the threads start. */
+bool ledger_assign_tier_now(struct ledger *ledger, struct segment *segment,
+                            const struct ledger_tier *tier, GError **error);
+
 /* Gives a new segment every quota total whose period has not ended, and the keys' memories. */
 bool ledger_restore(struct ledger *ledger, struct segment *segment, GError **error);
 

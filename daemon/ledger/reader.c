@@ -113,6 +113,9 @@ static void answer(struct reader *reader, struct job *job)
     database_begin_reading(reader->database);
     if (job->kind == JOB_REPORT)
         answer_report(reader, job);
+    else if (job->kind == JOB_EVENTS)
+        job->answer.more =
+            events_find(reader->database, job->event_query, job->page, &job->answer.cursor);
     else if (job->kind == JOB_EXPORT)
         answer_export(reader, job);
     else

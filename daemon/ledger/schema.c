@@ -65,7 +65,13 @@ static const char *const steps[] = {
     "CREATE TABLE overrides (identity BLOB PRIMARY KEY, json TEXT NOT NULL) WITHOUT ROWID;"
     "CREATE TABLE audit (number INTEGER PRIMARY KEY AUTOINCREMENT, at_ms INTEGER, key INTEGER,"
     "  action TEXT, detail TEXT, reason TEXT, caller TEXT, id BLOB UNIQUE);"
-    "CREATE INDEX audit_by_key ON audit (key);",
+    "CREATE INDEX audit_by_key ON audit (key);"
+
+    "CREATE TABLE tiers (tier INTEGER PRIMARY KEY, name TEXT NOT NULL);"
+    "CREATE TABLE events (number INTEGER PRIMARY KEY AUTOINCREMENT, first_ms INTEGER,"
+    "  last_ms INTEGER, count INTEGER, flags INTEGER, reason INTEGER, tier INTEGER, shape INTEGER,"
+    "  demand INTEGER, capacity INTEGER, figure TEXT, limit_name TEXT,"
+    "  key BLOB, ip BLOB, token BLOB, user BLOB, model BLOB);",
 };
 
 /* secure_delete keeps a forgotten name out of a page's free space. */

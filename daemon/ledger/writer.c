@@ -6,6 +6,7 @@
 #include "daemon/ledger/consume.h"
 #include "daemon/ledger/late.h"
 #include "daemon/ledger/rollup.h"
+#include "daemon/ledger/tiers.h"
 #include "daemon/log.h"
 
 enum {
@@ -70,6 +71,12 @@ static void await_lease(struct books *books, struct job *job)
                      "the lease's segment has been replaced, so it may not have been booked");
 }
 
+static void assign_tier(struct books *books, const struct job *job)
+{
+    tiers_assign(books->database, books->segment, job->tier);
+    name_cache_clear(books->names);
+}
+
 static void do_job(struct writer *writer, struct job *job)
 {
     struct books *books = writer->books;
@@ -85,6 +92,10 @@ static void do_job(struct writer *writer, struct job *job)
         changes_store(books, &job->change, &job->outcome);
     else if (job->kind == JOB_FORGET)
         changes_forget(books, &job->change, &job->outcome);
+    else if (job->kind == JOB_ASSIGN_TIER)
+        assign_tier(books, job);
+    else if (job->kind == JOB_STORE_EVENTS)
+        events_store(books->database, &job->batch);
     else if (job->kind == JOB_FIND_TOKEN)
         find_token(books->database, job);
 }

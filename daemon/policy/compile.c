@@ -70,7 +70,8 @@ static bool check_overrides(const struct config *config, const struct overrides 
     for (const struct override *record = overrides_first(overrides, kind); record;
          record = overrides_next(overrides, record)) {
         g_autoptr(GError) fault = NULL;
-        if (policy_check_override(config, record, &fault))
+        if (!config_tier_is_open(config, record->tier) ||
+            policy_check_override(config, record, &fault))
             continue;
         g_autofree char *subject = subject_of(record);
         g_set_error(error, POLICY_ERROR, 0,
@@ -109,8 +110,16 @@ static void write_blocked(struct writer *writer, const struct overrides *overrid
         atomic_store_explicit(&writer->policy->blocked, set, memory_order_release);
 }
 
-static void write_mode(struct policy *policy, const struct override *record)
+/* Attack mode ends as soon as the config no longer has it. */
+static uint32_t attack_end(const struct config *config, const struct override *mode)
 {
+    return mode && config->defence.attack.requests.count ? mode->attack_until : 0;
+}
+
+static void write_mode(struct policy *policy, const struct config *config,
+                       const struct override *record)
+{
+    policy->attack_until = attack_end(config, record);
     atomic_store_explicit(&policy->shadow_until, record ? record->shadow_until : 0,
                           memory_order_release);
 }
@@ -120,11 +129,16 @@ static void write_defaults(struct writer *writer, const struct config *config,
 {
     for (enum tier tier = 0; tier < TIER_COUNT; tier++) {
         g_autoptr(Override) record = overrides_edit_tier(overrides, tier);
-        policy_ref profile = profile_of_override(writer, config, record);
+        policy_ref profile = tier == TIER_IP && writer->policy->attack_until
+                                 ? profile_under_attack(writer, config, record)
+                                 : profile_of_override(writer, config, record);
         if (!profile)
             profile = profile_of_file(writer, &config->tiers[tier].profile);
         if (!profile)
             profile = profile_of_file(writer, &(struct config_profile){.has_limits = true});
+        struct policy_text name = writer_string(
+            writer, config_tier_is_open(config, tier) ? config->tiers[tier].name : NULL);
+        writer->policy->tiers[tier].name = name;
         writer->policy->tiers[tier].profile = profile;
         writer->policy->tiers[tier].deny_unknown = config->tiers[tier].deny_unknown;
     }
@@ -151,12 +165,13 @@ static struct policy *compile(const struct config *config, const struct override
         !check_overrides(config, overrides, OVERRIDE_KEY, error) ||
         !profile_write_plans(&writer, config, error))
         return NULL;
+    write_mode(writer.policy, config, overrides_first(overrides, OVERRIDE_MODE));
     write_defaults(&writer, config, overrides);
     write_settings(&writer, config);
     routing_write(&writer, config);
     entries_write(&writer, config, overrides);
     write_blocked(&writer, overrides);
-    write_mode(writer.policy, overrides_first(overrides, OVERRIDE_MODE));
+    writer.policy->ban_count = (uint32_t)overrides_ban_count(overrides);
     struct policy *policy = writer_copy_out(&writer);
     if (!policy)
         g_set_error(error, POLICY_ERROR, 0,
@@ -179,6 +194,8 @@ bool policy_amend(struct policy *policy, const struct config *config,
 {
     if (record->kind == OVERRIDE_TIER || !policy_check_override(config, record, NULL))
         return false;
+    if (record->kind == OVERRIDE_MODE && !attack_end(config, record) != !policy->attack_until)
+        return false;
     g_auto(Writer) writer;
     writer_begin_amending(&writer, policy);
     if (record->kind == OVERRIDE_KEY)
@@ -186,6 +203,7 @@ bool policy_amend(struct policy *policy, const struct config *config,
     else if (record->kind == OVERRIDE_NETWORK)
         write_blocked(&writer, overrides);
     else
-        write_mode(policy, record);
+        write_mode(policy, config, record);
+    policy->ban_count = (uint32_t)overrides_ban_count(overrides);
     return !writer.failed;
 }

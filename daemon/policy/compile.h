@@ -20,6 +20,6 @@ bool policy_check_override(const struct config *config, const struct override *r
  * `config` is the one that it was compiled from. The time does not depend on the number of keys; a
  * network's block rebuilds the set of blocked networks. Returns false, with no change that a reader
  * can see, if this needs policy_compile: the spare room is spent, the record is a tier's default,
- * or it does not pass policy_check_override. */
+ * attack mode begins or ends, or it does not pass policy_check_override. */
 bool policy_amend(struct policy *policy, const struct config *config,
                   const struct overrides *overrides, const struct override *record);

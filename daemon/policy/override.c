@@ -121,10 +121,16 @@ bool override_is_set(const struct override *record)
            record->pool || record->priority || record->contact;
 }
 
+bool override_is_ban(const struct override *record)
+{
+    return record->kind == OVERRIDE_KEY && record->tier == TIER_IP && record->blocked_until;
+}
+
 bool override_is_empty(const struct override *record)
 {
     return !override_is_set(record) && !record->anchor && !record->blocked_until &&
-           !record->cooldown_until_ms && !record->shadow_until && !grant_count(record);
+           !record->cooldown_until_ms && !record->shadow_until && !record->attack_until &&
+           !grant_count(record);
 }
 
 static uint64_t end_ms(uint32_t until)
@@ -148,6 +154,7 @@ static uint64_t grant_kept_until_ms(const struct policy_grant *grant)
 uint64_t override_expiry_ms(const struct override *record)
 {
     uint64_t first = MIN(end_ms(record->blocked_until), end_ms(record->shadow_until));
+    first = MIN(first, end_ms(record->attack_until));
     if (record->cooldown_until_ms)
         first = MIN(first, record->cooldown_until_ms);
     for (guint at = 0; at < grant_count(record); at++)
@@ -161,6 +168,8 @@ void override_expire(struct override *record, uint64_t now_ms)
         override_block(record, 0, NULL);
     if (end_ms(record->shadow_until) <= now_ms)
         record->shadow_until = 0;
+    if (end_ms(record->attack_until) <= now_ms)
+        record->attack_until = 0;
     if (record->cooldown_until_ms <= now_ms)
         record->cooldown_until_ms = 0;
     for (guint at = grant_count(record); at-- > 0;)

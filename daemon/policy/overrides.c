@@ -9,7 +9,7 @@
 struct overrides {
     GTree *by_subject; /* owns them */
     GTree *by_expiry, *by_label;
-    size_t counts[OVERRIDE_KIND_COUNT];
+    size_t counts[OVERRIDE_KIND_COUNT], ban_count;
 };
 
 static int compare_names(const struct key_name *first, const struct key_name *second)
@@ -85,6 +85,7 @@ static void remove_subject(struct overrides *overrides, const struct override *s
     if (!record)
         return;
     overrides->counts[record->kind]--;
+    overrides->ban_count -= override_is_ban(record);
     if (record->label)
         g_tree_remove(overrides->by_label, record);
     g_tree_remove(overrides->by_expiry, record);
@@ -100,6 +101,7 @@ static void adopt(struct overrides *overrides, struct override *record)
         return;
     }
     overrides->counts[record->kind]++;
+    overrides->ban_count += override_is_ban(record);
     g_tree_insert(overrides->by_subject, record, record);
     if (override_expiry_ms(record) != UINT64_MAX)
         g_tree_insert(overrides->by_expiry, record, record);
@@ -169,6 +171,11 @@ const struct override *overrides_find_label(const struct overrides *overrides, c
     return record && strcmp(record->label, label) == 0 ? record : NULL;
 }
 
+size_t overrides_ban_count(const struct overrides *overrides)
+{
+    return overrides->ban_count;
+}
+
 size_t overrides_count(const struct overrides *overrides, enum override_kind kind)
 {
     return overrides->counts[kind];
@@ -203,4 +210,14 @@ struct override *overrides_expire_one(struct overrides *overrides, uint64_t now_
     override_expire(record, now_ms);
     overrides_put(overrides, record);
     return record;
+}
+
+void overrides_drop_tier(struct overrides *overrides, enum tier tier)
+{
+    struct override first = {.kind = OVERRIDE_KEY, .tier = tier};
+    const struct override *record;
+    while ((record = record_of(g_tree_lower_bound(overrides->by_subject, &first))) &&
+           record->kind == OVERRIDE_KEY && record->tier == tier)
+        remove_subject(overrides, record);
+    remove_subject(overrides, &(struct override){.kind = OVERRIDE_TIER, .tier = tier});
 }

@@ -61,6 +61,7 @@ typedef struct override {
 
     /* The mode. */
     uint32_t shadow_until; /* Unix time, or FOREVER */
+    uint32_t attack_until; /* Unix time */
 } Override;
 
 /* One record */
@@ -85,6 +86,8 @@ bool override_add_grant(struct override *record, const struct policy_grant *gran
 
 /* Whether `set` has left anything but an anchor. */
 bool override_is_set(const struct override *record);
+/* An admin's block of an IP is in a network's record, so one in a key's is a ban. */
+bool override_is_ban(const struct override *record);
 /* An empty record says nothing, and has no row. */
 bool override_is_empty(const struct override *record);
 /* The Unix time at which its block, cooldown, shadow mode or a grant first ends, or UINT64_MAX. */
@@ -117,6 +120,9 @@ struct override *overrides_edit_mode(const struct overrides *overrides);
 /* Keeps a copy in place of the record with the same identity. An empty one only removes that. */
 void overrides_put(struct overrides *overrides, const struct override *record);
 
+/* Removes the records of the tier's keys and of its default. */
+void overrides_drop_tier(struct overrides *overrides, enum tier tier);
+
 /* The network that `block ip TEXT` means: a plain IPv6 address stands for its counted network. */
 bool override_parse_network(const char *text, size_t size, unsigned ipv6_prefix,
                             struct network *network);
@@ -127,6 +133,7 @@ const struct override *overrides_find_key(const struct overrides *overrides, enu
 /* The tokens that the admin gave this label: the first if `after` is NULL, else the next. */
 const struct override *overrides_find_label(const struct overrides *overrides, const char *label,
                                             const struct override *after);
+size_t overrides_ban_count(const struct overrides *overrides);
 size_t overrides_count(const struct overrides *overrides, enum override_kind kind);
 /* The records of one kind, ordered by tier and name. NULL after the last. `record` may be a copy,
  * even of one since removed, so a long listing can go on after a pause. */

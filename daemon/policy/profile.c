@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "daemon/policy/shape.h"
+#include "proto/amount.h"
 #include "proto/hash.h"
 
 static uint32_t hash_of_name(const char *name)
@@ -144,6 +145,44 @@ policy_ref profile_of_override(struct writer *writer, const struct config *confi
     if (!record->limits || !profile_parse_limits(config, record->limits, limits, &count, NULL))
         return 0;
     return write_profile(writer, (struct config_limits){limits, count}, NULL);
+}
+
+/* Rounded up, so that only a limit of nothing admits nothing. */
+static uint64_t share_of(uint64_t amount, uint32_t per_million)
+{
+    return (uint64_t)(((uint128)amount * per_million + PER_MILLION - 1) / PER_MILLION);
+}
+
+/* A quota stays: a cut would shut out, for the whole attack, anyone who had used that much. */
+static void tighten(struct config_limit *limit, uint32_t per_million)
+{
+    struct config_limit tight = *limit;
+    tight.amount = share_of(limit->amount, per_million);
+    tight.capacity = share_of(limit->capacity, per_million);
+    if (limit->kind == KIND_RATE
+            ? rate_define(&tight.rate, tight.amount, tight.length_ns, tight.capacity)
+            : limit->kind != KIND_QUOTA)
+        *limit = tight;
+}
+
+policy_ref profile_under_attack(struct writer *writer, const struct config *config,
+                                const struct override *record)
+{
+    const struct config_profile *file = &config->tiers[TIER_IP].profile;
+    const struct config_plan *plan = record->plan     ? config_find_plan(config, record->plan)
+                                     : record->limits ? NULL
+                                                      : file->plan;
+    struct config_limits given = plan ? plan->limits : file->limits;
+    struct config_limit limits[PROFILE_LIMITS_MAX];
+    if (record->limits)
+        profile_parse_limits(config, record->limits, limits, &given.count, NULL);
+    for (size_t at = 0; at < given.count; at++) {
+        if (!record->limits)
+            limits[at] = given.items[at];
+        tighten(&limits[at], config->defence.attack.per_million);
+    }
+    return write_profile(writer, (struct config_limits){limits, given.count},
+                         plan ? plan->name : NULL);
 }
 
 void profile_offer(struct writer *writer, policy_ref ref)

@@ -11,6 +11,10 @@ bool profile_write_plans(struct writer *writer, const struct config *config, GEr
 policy_ref profile_of_file(struct writer *writer, const struct config_profile *profile);
 policy_ref profile_of_override(struct writer *writer, const struct config *config,
                                const struct override *record);
+/* The IP tier's default, which `record` may override, with its rates, windows and seats cut to the
+ * config's share for an attack. The shapes stay, and so usage carries over. */
+policy_ref profile_under_attack(struct writer *writer, const struct config *config,
+                                const struct override *record);
 /* Lets the writer use a profile that is in the policy, if `ref` is not 0, again. */
 void profile_offer(struct writer *writer, policy_ref ref);
 

@@ -95,6 +95,7 @@ char *override_to_json(const struct override *record)
         {"block_reason", json_string(record->block_reason)},
         {"cooldown_until_ms", number_json(record->cooldown_until_ms)},
         {"shadow_until", number_json(record->shadow_until)},
+        {"attack_until", number_json(record->attack_until)},
         {"grants", grants_json(record->grants)},
     };
     json_auto_t *object = json_object();
@@ -209,6 +210,7 @@ static void read_fields(const json_t *object, struct override *record)
     record->block_reason = g_strdup(text_in(object, "block_reason"));
     record->cooldown_until_ms = number_in(object, "cooldown_until_ms");
     record->shadow_until = number_in(object, "shadow_until");
+    record->attack_until = number_in(object, "attack_until");
     read_grants(json_object_get(object, "grants"), record);
 }
 

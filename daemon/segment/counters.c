@@ -3,6 +3,7 @@
 
 #include "client/engine/quota.h"
 #include "daemon/segment/inspect.h"
+#include "daemon/segment/reap.h"
 #include "daemon/segment/room.h"
 #include "daemon/segment/subject.h"
 #include "daemon/segment/sweep.h"
@@ -305,4 +306,26 @@ bool harvest_forget(struct segment *segment, const struct key *key)
     }
     worker_leave(worker);
     return !search.found;
+}
+
+void harvest_forget_tier(struct segment *segment, enum tier tier)
+{
+    struct worker *worker = segment_worker(segment);
+    struct lease lease;
+    for (uint64_t index = 0; reap_next_lease(worker, &index, UINT64_MAX, &lease);)
+        if (lease_find(worker, lease.record->serial, &lease) &&
+            (lease.state.phase == PHASE_OPEN || lease.state.phase == PHASE_ENDED))
+            lease_drop_tier(worker, &lease, tier);
+
+    const struct pool *pool = &worker->policy->geometry.tables[tier].pools[POOL_KEYS];
+    for (uint32_t i = 0; i < pool_extent_count(pool); i++) {
+        struct key_slot *slots = worker_place(worker, pool->extents[i].blocks);
+        for (uint32_t at = 0; at < pool->extents[i].count; at++) {
+            uint64_t tag = slots[at].tag;
+            struct key_slot *slot = tag ? guard_slot(worker, tier, tag) : NULL;
+            if (slot)
+                clear_slot(worker, tier, slot);
+        }
+    }
+    worker_leave(worker);
 }

@@ -92,3 +92,5 @@ void harvest_restore_memory(struct segment *segment, const struct key_memory *me
 /* Clears every counter and memory of a key, per-model ones too, so that its slot is reclaimed.
  * Fails, changing nothing, while the key has a lease that is not yet released. */
 bool harvest_forget(struct segment *segment, const struct key *key);
+/* Clears every key of a tier that no request can name any more. Leases lose their holds in it. */
+void harvest_forget_tier(struct segment *segment, enum tier tier);

@@ -6,12 +6,20 @@
 
 #include "daemon/config/suggest.h"
 #include "daemon/log.h"
+#include "daemon/tiers.h"
 
 enum { HEADER_LINES_MAX = 50 };
 
-const char *const column_names[COLUMN_COUNT] = {
-    "ip",       "token",        "user",          "channel",  "model",
-    "requests", "input_tokens", "output_tokens", "duration", "time"};
+const char *column_name(enum column column)
+{
+    static const char *const names[COLUMN_COUNT] = {"ip",           "token",
+                                                    "user",         "channel",
+                                                    "model",        [COLUMN_REQUESTS] = "requests",
+                                                    "input_tokens", "output_tokens",
+                                                    "duration",     "time"};
+    enum tier tier = TIER_EXTRA_1 + column - COLUMN_EXTRA;
+    return names[column] || !tier_is_in_use(tier) ? names[column] : tier_name(tier);
+}
 
 static const char separators[] = ",;\t|";
 
@@ -41,7 +49,7 @@ static bool same_title(const char *a, const char *b)
 static enum column column_named(const char *name)
 {
     enum column column = 0;
-    while (column < COLUMN_COUNT && !same_title(name, column_names[column]))
+    while (column < COLUMN_COUNT && !(column_name(column) && same_title(name, column_name(column))))
         column++;
     return column;
 }
@@ -55,6 +63,16 @@ static enum column column_titled(const struct titles *titles, const char *title)
     return column < COLUMN_COUNT && titles->mapped[column] ? COLUMN_IGNORED : column;
 }
 
+static char *suggest_column(const char *word)
+{
+    const char *names[COLUMN_COUNT];
+    size_t count = 0;
+    for (enum column column = 0; column < COLUMN_COUNT; column++)
+        if (column_name(column))
+            names[count++] = column_name(column);
+    return suggest_phrase(word, names, count);
+}
+
 static bool read_mapping(struct titles *titles, char *mapping, GError **error)
 {
     char *title = strchr(mapping, '=');
@@ -66,7 +84,7 @@ static bool read_mapping(struct titles *titles, char *mapping, GError **error)
     *title++ = '\0';
     enum column column = column_named(mapping);
     if (column == COLUMN_COUNT) {
-        g_autofree char *hint = suggest_phrase(mapping, column_names, COLUMN_COUNT);
+        g_autofree char *hint = suggest_column(mapping);
         g_set_error(error, SIMULATE_ERROR, 0,
                     "--map: \"%s\" is not a column (ours goes before the =, the file's after); %s",
                     mapping, hint);
@@ -162,7 +180,7 @@ static bool assign_columns(struct header *header, const struct titles *titles, c
         if (titles->mapped[column] && !seen[column]) {
             g_set_error(error, SIMULATE_ERROR, 0,
                         "%s:%u: the header has no column \"%s\", which --map names for %s", path,
-                        header->line, titles->mapped[column], column_names[column]);
+                        header->line, titles->mapped[column], column_name(column));
             return false;
         }
     }

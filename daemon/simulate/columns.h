@@ -4,6 +4,8 @@
 #include <glib.h>
 #include <stdbool.h>
 
+#include "proto/vocabulary.h"
+
 #define SIMULATE_ERROR g_quark_from_static_string("slotgate-simulate")
 
 enum column {
@@ -12,7 +14,8 @@ enum column {
     COLUMN_USER,
     COLUMN_CHANNEL,
     COLUMN_MODEL,
-    TEXT_COLUMNS,
+    COLUMN_EXTRA, /* one for each extra tier */
+    TEXT_COLUMNS = COLUMN_EXTRA + EXTRA_TIERS,
     COLUMN_REQUESTS = TEXT_COLUMNS,
     COLUMN_INPUT_TOKENS,
     COLUMN_OUTPUT_TOKENS,
@@ -22,7 +25,8 @@ enum column {
     COLUMN_IGNORED = COLUMN_COUNT
 };
 
-extern const char *const column_names[COLUMN_COUNT];
+/* NULL for an extra tier that the config does not have. */
+const char *column_name(enum column column);
 
 struct header {
     char separator;

@@ -136,6 +136,12 @@ static int acquire(struct replay *replay, struct open_call *call, slotgate_decis
         .has_estimate = row->has_tokens,
         .ttl_ms = (uint32_t)(row->duration_ns / NS_PER_MS + SPARE_TTL_MS),
     };
+    slotgate_extra extras[EXTRA_TIERS];
+    request.extras = extras;
+    for (enum column column = COLUMN_EXTRA; column < TEXT_COLUMNS; column++)
+        if (row->texts[column])
+            extras[request.extra_count++] = (slotgate_extra){
+                slotgate_string(column_name(column)), trace_text(replay->trace, row, column)};
     return slotgate_acquire(segment_gate(replay->segment), &request, decision, &call->lease);
 }
 

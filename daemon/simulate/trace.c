@@ -54,7 +54,7 @@ static uint32_t place_of(struct reader *reader, enum column column, const char *
     if (place)
         return place;
     if (size > SLOTGATE_TEXT_MAX)
-        fail(reader, "the %s is over %d bytes", column_names[column], SLOTGATE_TEXT_MAX);
+        fail(reader, "the %s is over %d bytes", column_name(column), SLOTGATE_TEXT_MAX);
     else if (column == COLUMN_IP && !address_parse(text, size, &address))
         fail(reader, "the ip is not an address; write it as in 192.0.2.1 or 2001:db8::1");
     slotgate_text kept = {g_string_chunk_insert_len(reader->trace->storage, text, size), size};
@@ -90,7 +90,7 @@ static uint64_t count_of(struct reader *reader, enum column column, const char *
     if (!problem && count > CALL_AMOUNT_MAX / 2)
         problem = "is more than one call may count";
     if (problem)
-        fail(reader, "%s: \"%.40s\" %s", column_names[column], text, problem);
+        fail(reader, "%s: \"%.40s\" %s", column_name(column), text, problem);
     return count;
 }
 

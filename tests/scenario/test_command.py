@@ -51,7 +51,7 @@ def rows_of(text):
     ("line", "message"),
     [
         ("stauts", 'did you mean "status"'),
-        ("usage usr 42", 'did you mean "user"'),
+        ("usage user. 42", 'did you mean "user"'),
         ("usage", "needs TIER"),
         ("set ip --rate 1/s --brust 2", "did you mean --burst"),
         ("set ip --burst 2 --rate 1/s", "must follow"),

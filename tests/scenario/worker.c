@@ -60,6 +60,8 @@ struct call {
     slotgate_lease *lease;
     slotgate_decision decision;
     char texts[COUNT_OF(request_texts)][TEXT_ROOM];
+    slotgate_extra extras[SLOTGATE_EXTRAS_MAX + 1];
+    char extra_keys[SLOTGATE_EXTRAS_MAX + 1][TEXT_ROOM];
 };
 
 struct verb {
@@ -138,6 +140,19 @@ static void read_keys(struct call *call, uint64_t counter)
         *text = read_text(json_object_get(call->command, request_texts[i].name), counter,
                           call->texts[i]);
     }
+    const char *tier;
+    json_t *key;
+    uint32_t count = 0;
+    json_object_foreach(json_object_get(call->command, "extras"), tier, key)
+    {
+        if (count == COUNT_OF(call->extras))
+            give_up("too many extras", tier);
+        call->extras[count] = (slotgate_extra){slotgate_string(tier),
+                                               read_text(key, counter, call->extra_keys[count])};
+        count++;
+    }
+    call->request.extras = call->extras;
+    call->request.extra_count = count;
 }
 
 static slotgate_request read_request(const json_t *command)
@@ -274,7 +289,7 @@ static json_t *describe_decision(const slotgate_decision *decision)
     const slotgate_decision *d = decision;
     return json_pack("{sb ss? ss? ss? ss sI sI ss sf sf sb sb ss? so? so? so? so?}", "allowed",
                      d->allowed, "reason", d->reason ? slotgate_reason_name(d->reason) : NULL,
-                     "tier", d->tier < 0 ? NULL : slotgate_tier_name(d->tier), "kind",
+                     "tier", d->tier < 0 ? NULL : slotgate_decision_tier(d), "kind",
                      kind_names[d->kind], "unit", unit_names[d->unit], "limit",
                      (json_int_t)d->limit, "remaining", (json_int_t)d->remaining, "limit_name",
                      d->limit_name, "reset", d->reset, "retry_after", d->retry_after, "hopeless",

@@ -110,7 +110,9 @@ static void assert_served(const ProtobufCMessageDescriptor *message)
          field < message->fields + message->n_fields; field++) {
         bool may_repeat = field->type == PROTOBUF_C_TYPE_MESSAGE ||
                           field->type == PROTOBUF_C_TYPE_STRING ||
-                          field->type == PROTOBUF_C_TYPE_DOUBLE;
+                          field->type == PROTOBUF_C_TYPE_DOUBLE ||
+                          (field->type == PROTOBUF_C_TYPE_BYTES &&
+                           message == &slotgate__consume__descriptor); /* never an answer */
         unsigned others = 1 << PROTOBUF_C_TYPE_BYTES | 1 << PROTOBUF_C_TYPE_BOOL |
                           1 << PROTOBUF_C_TYPE_UINT32 | 1 << PROTOBUF_C_TYPE_UINT64 |
                           1 << PROTOBUF_C_TYPE_SINT64 | 1 << PROTOBUF_C_TYPE_FIXED64;

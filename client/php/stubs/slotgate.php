@@ -24,6 +24,7 @@ final class Gate
      * Admits or refuses, and counts the request.
      *
      * @param 'normal'|'low'|null $priority
+     * @param ?array<string, string|int|null> $extras keys in the config's extra tiers, by tier
      * @throws InvalidArgument|NoSegment
      */
     public function check(
@@ -40,6 +41,7 @@ final class Gate
         ?string $cost = null,
         ?int $requests = null,
         ?string $priority = null,
+        ?array $extras = null,
     ): Decision {
     }
 
@@ -50,6 +52,7 @@ final class Gate
      * @param ?string $id usage with one id is booked once in 7 days
      * @param ?float $wait how long to wait for room
      * @param ?float $ttl how long the lease lasts with no update; by default 10 minutes
+     * @param ?array<string, string|int|null> $extras keys in the config's extra tiers, by tier
      * @throws Refused|InvalidArgument|NoSegment
      */
     public function acquire(
@@ -69,6 +72,7 @@ final class Gate
         ?string $id = null,
         ?float $wait = null,
         ?float $ttl = null,
+        ?array $extras = null,
     ): Lease {
     }
 
@@ -76,6 +80,7 @@ final class Gate
      * Books usage after the fact, and returns once it is on disk.
      *
      * @param array<string, mixed>|object|null $usage a provider's usage object
+     * @param ?array<string, string|int|null> $extras keys in the config's extra tiers, by tier
      * @throws InvalidArgument|Conflict|Unavailable
      */
     public function consume(
@@ -91,6 +96,7 @@ final class Gate
         ?string $token_plan = null,
         ?string $user_plan = null,
         ?string $id = null,
+        ?array $extras = null,
     ): void {
     }
 

@@ -15,6 +15,7 @@ static const struct {
     [PARAMETER_USER_PLAN] = {"user_plan", offsetof(slotgate_request, user_plan)},
     [PARAMETER_GROUP] = {"group", offsetof(slotgate_request, group)},
     [PARAMETER_ID] = {"id", offsetof(slotgate_request, id)},
+    [PARAMETER_EXTRAS] = {.name = "extras"},
     [PARAMETER_REQUESTS] = {.name = "requests"},
     [PARAMETER_INPUT_TOKENS] = {.name = "input_tokens"},
     [PARAMETER_OUTPUT_TOKENS] = {.name = "output_tokens"},
@@ -138,21 +139,45 @@ static PyObject *encode_text(enum parameter which, PyObject *value)
     return bytes;
 }
 
+/* Returns the bytes, which live as long as the arguments, or NULL. */
+static PyObject *keep_text(struct arguments *arguments, enum parameter which, PyObject *value,
+                           slotgate_text *text)
+{
+    if (!arguments->temporaries && !(arguments->temporaries = PyList_New(0)))
+        return NULL;
+    PyObject *bytes = encode_text(which, value);
+    bool kept = bytes && PyList_Append(arguments->temporaries, bytes) == 0;
+    if (kept)
+        *text = (slotgate_text){PyBytes_AsString(bytes), (size_t)PyBytes_Size(bytes)};
+    Py_XDECREF(bytes);
+    return kept ? bytes : NULL;
+}
+
 /* The encoded text takes the argument's place, so that a decision can keep it. */
 static bool read_unusual_text(struct arguments *arguments, enum parameter which,
                               slotgate_text *text)
 {
     PyErr_Clear();
-    if (!arguments->temporaries && !(arguments->temporaries = PyList_New(0)))
-        return false;
-    PyObject *bytes = encode_text(which, arguments->values[which]);
-    bool kept = bytes && PyList_Append(arguments->temporaries, bytes) == 0;
-    if (kept) {
-        *text = (slotgate_text){PyBytes_AsString(bytes), (size_t)PyBytes_Size(bytes)};
-        arguments->values[which] = bytes;
+    return (arguments->values[which] = keep_text(arguments, which, arguments->values[which], text));
+}
+
+/* The texts are copied, since another thread may change the dict while a call waits. */
+static bool read_extras(struct arguments *arguments, slotgate_request *request)
+{
+    PyObject *extras = arguments->values[PARAMETER_EXTRAS], *tier, *key;
+    if (!PyDict_Check(extras))
+        return wrong_type(PARAMETER_EXTRAS, "a dict of tiers' names and keys", extras);
+    request->extras = arguments->extras;
+    for (Py_ssize_t at = 0; PyDict_Next(extras, &at, &tier, &key);) {
+        if (request->extra_count == SLOTGATE_EXTRAS_MAX)
+            return wrong_value(PARAMETER_EXTRAS, "at most 3 tiers");
+        slotgate_extra *extra = &arguments->extras[request->extra_count++];
+        extra->key = (slotgate_text){0};
+        if (!keep_text(arguments, PARAMETER_EXTRAS, tier, &extra->tier) ||
+            (key != Py_None && !keep_text(arguments, PARAMETER_EXTRAS, key, &extra->key)))
+            return false;
     }
-    Py_XDECREF(bytes);
-    return kept;
+    return true;
 }
 
 bool arguments_keys(struct arguments *arguments, slotgate_request *request)
@@ -167,7 +192,7 @@ bool arguments_keys(struct arguments *arguments, slotgate_request *request)
         if (!text->data && !read_unusual_text(arguments, which, text))
             return false;
     }
-    return true;
+    return !(arguments->given & ONLY(EXTRAS)) || read_extras(arguments, request);
 }
 
 bool arguments_count(const struct arguments *arguments, enum parameter which, uint64_t *result)

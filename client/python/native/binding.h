@@ -44,6 +44,7 @@ enum parameter {
     PARAMETER_USER_PLAN,
     PARAMETER_GROUP,
     PARAMETER_ID, /* the last text */
+    PARAMETER_EXTRAS,
     PARAMETER_REQUESTS,
     PARAMETER_INPUT_TOKENS,
     PARAMETER_OUTPUT_TOKENS,
@@ -83,6 +84,7 @@ struct arguments {
     uint32_t given; /* None counts as left out */
     PyObject *values[PARAMETER_COUNT];
     PyObject *temporaries; /* a list of texts that had to be encoded, or NULL */
+    slotgate_extra extras[SLOTGATE_EXTRAS_MAX];
 };
 
 static inline void arguments_release(struct arguments *arguments)

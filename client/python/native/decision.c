@@ -98,7 +98,7 @@ static PyObject *quota(const slotgate_decision *value)
 #define FIELDS(X)                                                                                  \
     X(reason, reason_word(value->reason), "Why it was refused.")                                   \
     X(shadowed, reason_word(value->shadowed), "Why a shadow limit would have refused it.")         \
-    X(tier, word(slotgate_tier_name(value->tier)), "The tier that refused, or the tightest.")      \
+    X(tier, word(slotgate_decision_tier(value)), "The tier that refused, or the tightest.")        \
     X(kind, word(value->kind < COUNT_OF(kind_names) ? kind_names[value->kind] : NULL),             \
       "The limit's kind.")                                                                         \
     X(unit, OF_THE_LIMIT(unit_word(value->unit)), "The limit's unit.")                             \
@@ -142,7 +142,7 @@ static PyObject *represent(struct decision *self)
 {
     if (self->value.allowed)
         return PyUnicode_FromString("<Decision allowed>");
-    const char *tier = slotgate_tier_name(self->value.tier);
+    const char *tier = slotgate_decision_tier(&self->value);
     return PyUnicode_FromFormat("<Decision refused: %s%s%s>",
                                 slotgate_reason_name(self->value.reason), *tier ? " of the " : "",
                                 tier);

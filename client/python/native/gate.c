@@ -4,7 +4,7 @@
 #include <time.h>
 
 #define CHECK_PARAMETERS                                                                           \
-    (RANGE(IP, GROUP) | RANGE(REQUESTS, OUTPUT_TOKENS) | ONLY(COST) | ONLY(PRIORITY))
+    (RANGE(IP, GROUP) | RANGE(REQUESTS, OUTPUT_TOKENS) | ONLY(COST) | ONLY(PRIORITY) | ONLY(EXTRAS))
 #define ACQUIRE_PARAMETERS (CHECK_PARAMETERS | ONLY(ID) | ONLY(WAIT) | ONLY(TTL))
 
 /* A signal that another thread took, or that came just before the sleep, does not interrupt it. */
@@ -176,7 +176,8 @@ static PyObject *consume(struct gate *self, PyObject *const *values, Py_ssize_t 
                          PyObject *names)
 {
     static struct signature signature = {.name = "consume",
-                                         .accepted = TEXT_PARAMETERS | USAGE_PARAMETERS,
+                                         .accepted =
+                                             TEXT_PARAMETERS | USAGE_PARAMETERS | ONLY(EXTRAS),
                                          .positional = ONLY(USAGE)};
     ARGUMENTS(arguments);
     slotgate_request request;

@@ -11,7 +11,7 @@ Dollars: TypeAlias = Decimal | str | int | float
 Path: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 Priority: TypeAlias = Literal["normal", "low"]
 Unit: TypeAlias = Literal["requests", "tokens", "usd"]
-Tier: TypeAlias = Literal["global", "ip", "token", "user", "pool", "channel"]
+Tier: TypeAlias = str  # global, ip, token, user, pool, channel, or one of the config's `tiers`
 Reason: TypeAlias = Literal[
     "rate", "concurrency", "quota", "too_large", "blocked", "cooldown", "full", "unavailable"
 ]
@@ -28,6 +28,7 @@ class Arguments(TypedDict, total=False):
     model: Key | None
     token_plan: Key | None
     user_plan: Key | None
+    extras: dict[str, Key | None] | None
     id: Key | None
     requests: int | None
     input_tokens: int | None

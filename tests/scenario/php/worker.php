@@ -81,6 +81,9 @@ function useLease(Lease $lease, string $call, array $command, array $texts): ?De
 function call(Gate $gate, array $command, int $n, array &$leases): Decision|Slotgate\Exception|null
 {
     $texts = array_map(fn ($value) => text($value, $n), only($command, ...TEXTS));
+    if (isset($command['extras'])) {
+        $texts['extras'] = array_map(fn ($key) => $key === null ? null : text($key, $n), $command['extras']);
+    }
     try {
         return match ($command['call']) {
             'check' => $gate->check(...demand($command, array_diff_key($texts, ['id' => 0]))),

@@ -45,7 +45,10 @@ def read_amounts(fields):
 
 
 def read_keys(command, n):
-    return {name: read_text(command[name], n) for name in TEXTS if name in command}
+    keys = {name: read_text(command[name], n) for name in TEXTS if name in command}
+    if "extras" in command:
+        keys["extras"] = {tier: read_text(key, n) for tier, key in command["extras"].items()}
+    return keys
 
 
 def read_request(command, n):
