@@ -131,11 +131,20 @@ static uint64_t overhang_of(const struct claim *quota)
     return amount_left(quota->tally.held, amount_left(quota->capacity, quota->tally.used));
 }
 
+/* A lease that ends reads the term from the cell, as its limit may be gone by then. */
+static void note_term(const struct claim *claim)
+{
+    uint64_t term = claim->is_spill ? claim->limit->overage_per_mille : claim->capacity;
+    if (claim->cell && atomic_load(&claim->cell->quota.term) != term)
+        atomic_store(&claim->cell->quota.term, term);
+}
+
 static void read_spill(const struct worker *worker, struct claim *quota)
 {
     const struct policy_limit *limit = quota->limit;
     bool is_credit = limit->spill == SPILL_CREDIT;
     struct claim *spill = quota + 1;
+    note_term(quota);
     /* All of a key's models draw on its one credit. */
     struct party *party = is_credit ? (struct party *)whole_of(quota->party) : quota->party;
     *spill = (struct claim){.limit = limit, .party = party, .is_spill = true};
@@ -192,8 +201,7 @@ struct shortfall quota_shortfall(const struct worker *worker, const struct claim
     if (need > ever)
         return (struct shortfall){WAIT_NEVER, ever ? REASON_TOO_LARGE : reason, true, true};
     /* The operator's budgets read as rate limits, so callers are not told to give up. */
-    bool is_callers = claim->party->tier != TIER_GLOBAL && claim->party->tier != TIER_CHANNEL;
-    return (struct shortfall){reset_ns, reason, is_callers, true};
+    return (struct shortfall){reset_ns, reason, party_is_caller(claim->party), true};
 }
 
 static bool note_first_use(const struct worker *worker, struct party *party)
@@ -236,9 +244,8 @@ bool quota_prepare(const struct worker *worker, struct claim *claim)
     if (limit->flags & LIMIT_FROM_FIRST_USE &&
         !note_first_use(worker, (struct party *)whole_of(party)))
         return false;
-    uint64_t term = claim->is_spill ? limit->overage_per_mille : claim->capacity;
-    if (limit->spill != SPILL_REJECT && atomic_load(&claim->cell->quota.term) != term)
-        atomic_store(&claim->cell->quota.term, term);
+    if (limit->spill != SPILL_REJECT)
+        note_term(claim);
     open_period(claim);
     return true;
 }

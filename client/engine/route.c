@@ -108,13 +108,15 @@ static int judge(struct call *call)
     return call->request->group.data ? judge_in_group(call) : call_judge(call);
 }
 
-/* Whether a quota stands at this share or more. One too spent for the call stands at all of it. */
+/* Whether a quota of the caller stands at this share or more. One too spent for the call stands at
+ * all of it. */
 static bool has_reached(const struct call *call, uint32_t per_million)
 {
     for (const struct claim *claim = call->claims; claim < call->claims + call->claim_count;
          claim++) {
         const struct policy_limit *limit = claim->limit;
-        if (limit->kind != KIND_QUOTA || claim->is_spill || limit->flags & LIMIT_SHADOW)
+        if (limit->kind != KIND_QUOTA || claim->is_spill || limit->flags & LIMIT_SHADOW ||
+            !party_is_caller(claim->party))
             continue;
         uint64_t taken = amount_left(claim->tally.used + claim->tally.held, claim->tally.forgiven);
         uint64_t whole = amount_left(claim->capacity, claim->tally.forgiven);

@@ -28,8 +28,7 @@ static bool is_tighter(const struct call *call, const struct claim *claim,
 static bool is_better_quota(const struct call *call, const struct claim *claim,
                             const struct claim *other)
 {
-    if (claim->limit->kind != KIND_QUOTA || claim->party->tier == TIER_GLOBAL ||
-        claim->party->tier == TIER_CHANNEL)
+    if (claim->limit->kind != KIND_QUOTA || !party_is_caller(claim->party))
         return false;
     bool in_tokens = claim->limit->unit == UNIT_TOKENS;
     if (other && in_tokens != (other->limit->unit == UNIT_TOKENS))

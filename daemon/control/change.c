@@ -7,6 +7,7 @@
 #include "daemon/control/reply.h"
 #include "daemon/log.h"
 #include "daemon/policy/compile.h"
+#include "daemon/segment/inspect.h"
 #include "daemon/tiers.h"
 
 enum { EXPIRIES_AT_ONCE = 1000, TELLING_SIZE = 8 };
@@ -242,6 +243,10 @@ bool change_commit(struct change *change, GError **error)
         return false;
     if (!repeated && change->record->kind == OVERRIDE_KEY)
         tell_alerts(change);
+    /* Reading a key brings its counters up to date with its limits, for leases that are open. */
+    struct key_state state;
+    if (change->subject.has_key)
+        inspect_key(change->call->services->segment, &change->subject.key, &state);
     change_answer(change, repeated);
     return true;
 }

@@ -1,4 +1,4 @@
-/* Reads keys' standing and the segment's statistics, changing nothing. Any thread may call. */
+/* Reads keys' standing and the segment's statistics, changing no usage. Any thread may call. */
 #pragma once
 
 #include "daemon/segment/segment.h"

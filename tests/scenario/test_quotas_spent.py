@@ -114,3 +114,19 @@ def test_a_downgrade_to_a_free_model_keeps_a_spent_key_working(daemon):
     assert spend(worker, 5000, user="ann", model="big").model == "free"
     assert spend(worker, 5000, user="ann", model="big", repeat=10)
     assert spend(worker, 1, user="ann", model="small").reason == "quota"
+
+
+@pytest.mark.parametrize("tier", ["global", "channel"])
+def test_the_operators_quota_downgrades_no_one(daemon, tier):
+    rules = downgrade(("big", "small", 'at = "50%";'))
+    worker = daemon.start(rules + limited(tier, 'quota = "100 tokens";')).worker()
+    assert spend(worker, 90, user="bob", channel="c")
+    assert worker.check(user="ann", channel="c", model="big").model == "big"
+
+
+def test_a_top_up_spares_an_open_lease_its_overage(daemon):
+    worker = daemon.start(limited("user", 'quota = "100 tokens"; when_spent = "overage";')).worker()
+    lease = worker.acquire(user="ann", input_tokens=50)
+    daemon.command("topup", "user", "ann", "1000 tokens", "--reason", "goodwill")
+    assert worker.settle(lease, usage=tokens(300))
+    assert used_and_held(daemon, "user", "ann") == [(300, 0)]
