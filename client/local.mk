@@ -23,10 +23,9 @@ client_libclient_la_SOURCES += client/admin/request.c client/admin/request.h
 
 # The command carries its own copy of the library, so it runs before ldconfig has.
 bin_PROGRAMS += client/cli/slotgate
-client_cli_slotgate_LDADD = client/libclient.la $(JANSSON_LIBS) -lcsv
+client_cli_slotgate_LDADD = client/cli/libanswer.la client/libclient.la $(JANSSON_LIBS) -lcsv
 client_cli_slotgate_SOURCES = client/cli/main.c client/cli/command.h client/cli/commands.c
 client_cli_slotgate_SOURCES += client/cli/parse.c client/cli/help.c
-client_cli_slotgate_SOURCES += client/cli/answer.c client/cli/answer.h
 client_cli_slotgate_SOURCES += client/cli/call.c client/cli/call.h
 client_cli_slotgate_SOURCES += client/cli/cell.c client/cli/cell.h
 client_cli_slotgate_SOURCES += client/cli/check.c client/cli/check.h
@@ -34,7 +33,12 @@ client_cli_slotgate_SOURCES += client/cli/csv.c client/cli/csv.h
 client_cli_slotgate_SOURCES += client/cli/export.c client/cli/export.h
 client_cli_slotgate_SOURCES += client/cli/show.c client/cli/show.h
 client_cli_slotgate_SOURCES += client/cli/table.c client/cli/table.h
-client_cli_slotgate_SOURCES += client/cli/text.c client/cli/text.h
+
+# An answer as JSON, for the command and for the daemon's HTTP API.
+noinst_LTLIBRARIES += client/cli/libanswer.la
+client_cli_libanswer_la_SOURCES = client/cli/answer.c client/cli/answer.h
+client_cli_libanswer_la_SOURCES += client/cli/text.c client/cli/text.h
+
 client_cli_slotgate_SOURCES += client/cli/token.c client/cli/token.h
 client_cli_slotgate_SOURCES += client/cli/value.c client/cli/value.h
 

@@ -130,3 +130,9 @@ daemon_libdaemon_la_SOURCES += daemon/defence/measures.c daemon/defence/measures
 daemon_libdaemon_la_SOURCES += daemon/defence/strikes.c daemon/defence/strikes.h
 daemon_libdaemon_la_SOURCES += daemon/defence/sentry.c daemon/defence/sentry.h
 daemon_libdaemon_la_SOURCES += daemon/config/defence.c daemon/control/events.c
+daemon_libdaemon_la_SOURCES += daemon/http/api.c daemon/http/api.h
+daemon_libdaemon_la_SOURCES += daemon/http/api_request.c daemon/http/api_request.h
+daemon_libdaemon_la_SOURCES += daemon/http/console.c daemon/http/console.h
+daemon_libdaemon_la_SOURCES += daemon/control/rule_set.c
+daemon_libdaemon_la_LIBADD += client/cli/libanswer.la
+include daemon/console/local.mk

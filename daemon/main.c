@@ -1,4 +1,5 @@
 /* slotgated: reads its options, then checks a config, simulates a trace, or serves. */
+#include <locale.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,7 +11,9 @@
 #include "daemon/control/socket_file.h"
 #include "daemon/defence/event_log.h"
 #include "daemon/defence/sentry.h"
+#include "daemon/http/api.h"
 #include "daemon/http/check.h"
+#include "daemon/http/console.h"
 #include "daemon/http/monitor.h"
 #include "daemon/insight/forecasts.h"
 #include "daemon/insight/samples.h"
@@ -60,6 +63,7 @@ struct parts {
     struct event_log *events;
     struct sentry *sentry;
     struct server *server;
+    struct api *api;
 };
 
 static void on_stop(struct ev_loop *loop, ev_signal *signal G_GNUC_UNUSED, int events G_GNUC_UNUSED)
@@ -78,7 +82,7 @@ static void on_hang_up(struct ev_loop *loop G_GNUC_UNUSED, ev_signal *signal,
 {
     static Slotgate__Reload reload = SLOTGATE__RELOAD__INIT;
     static Slotgate__Request request = SLOTGATE__REQUEST__INIT;
-    struct caller caller = {geteuid(), "SIGHUP", true};
+    struct caller caller = {.uid = geteuid(), .name = "SIGHUP", .admin = true};
     request.call_case = SLOTGATE__REQUEST__CALL_RELOAD;
     request.reload = &reload;
     control_call(((struct parts *)signal->data)->control, &request, &caller, ignore_answer, NULL);
@@ -186,6 +190,16 @@ static bool start_socket(struct parts *parts, struct rules *rules, GError **erro
     return parts->server;
 }
 
+/* Even with no admin secret, since a reload may bring one. */
+static void start_api(struct parts *parts, struct rules *rules)
+{
+    if (!parts->http)
+        return;
+    parts->api = api_open(parts->loop, parts->control, rules);
+    http_serve(parts->http, api_routes, parts->api);
+    http_serve(parts->http, console_routes, rules);
+}
+
 static void close_parts(struct parts *parts)
 {
     if (parts->control)
@@ -194,8 +208,10 @@ static void close_parts(struct parts *parts)
         event_log_flush(parts->events);
     sentry_close(parts->sentry);
     server_close(parts->server);
+    api_drain(parts->api);
     check_close(parts->check);
     http_close(parts->http);
+    api_close(parts->api);
     control_close(parts->control);
     monitor_close(parts->monitor);
     traffic_close(parts->traffic);
@@ -220,8 +236,10 @@ static bool serve(struct rules *rules, GError **error)
                    start_watching(&parts, rules, error) &&
                    start_http(&parts, &rules_config(rules)->http, error) &&
                    start_check(&parts, rules, error) && start_socket(&parts, rules, error);
-    if (started)
+    if (started) {
+        start_api(&parts, rules);
         ev_run(parts.loop, 0);
+    }
     close_parts(&parts);
     if (started)
         log_line("stopped; workers go on deciding in the segment");
@@ -279,6 +297,7 @@ int main(int count, char **arguments)
     g_autoptr(GError) error = NULL;
     if (!read_options(count, arguments))
         return EXIT_USAGE;
+    (void)setlocale(LC_CTYPE, "C.UTF-8"); /* to tell which bytes of a key are text */
     if (options.version) {
         puts("slotgated " PACKAGE_VERSION);
     } else if (!run(&error)) {

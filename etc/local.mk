@@ -7,3 +7,4 @@ EXTRA_DIST += etc/nginx etc/caddy
 EXTRA_DIST += etc/examples/ffi.lua
 EXTRA_DIST += etc/examples/gateway.py etc/examples/mock_provider.py
 EXTRA_DIST += etc/prometheus etc/grafana
+EXTRA_DIST += etc/examples/busy.conf etc/examples/busy.py

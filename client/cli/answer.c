@@ -1,6 +1,7 @@
 /* Asks the daemon, and holds and prints its answer as JSON. */
 #include "client/cli/answer.h"
 
+#include "client/admin/answer.h"
 #include "client/cli/text.h"
 
 json_t *answer_number(double number)
@@ -47,6 +48,13 @@ static int build(void *open, const slotgate_value *value)
         json_array_append(open, child);
     return value->name ? json_object_set_new_nocheck(parent, value->name, child)
                        : json_array_append_new(parent, child);
+}
+
+json_t *answer_of_response(const Slotgate__Response *response)
+{
+    json_auto_t *open = json_pack("[[]]");
+    admin_answer_visit(response, true, build, open);
+    return json_incref(json_array_get(json_array_get(open, 0), 0));
 }
 
 int answer_fetch(const char *socket_path, uint32_t timeout_ms, const char *call,

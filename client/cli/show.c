@@ -311,6 +311,7 @@ static json_t *cell_settings(const json_t *row, const char *field)
         cell_wrap("contact ", cell_text(row, "contact"), ""),
         cell_wrap("priority ", cell_text(row, "priority"), ""),
         cell_wrap("anchor ", cell_time(row, "anchor_at"), ""),
+        word_if(row, "allowed", "on the allow list"),
         cell_restraint(row, "blocked"),
         cell_grants(row, "grants"),
     };

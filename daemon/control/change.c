@@ -21,6 +21,9 @@ static bool find_record(struct change *change, enum change_scope scope,
     struct network network;
     if (scope == CHANGE_MODE) {
         change->record = overrides_edit_mode(overrides);
+    } else if (scope == CHANGE_ALLOWED) {
+        if (subject_find_network(call, given, subject, &network, error))
+            change->record = overrides_edit_allowed(overrides, network);
     } else if (scope == CHANGE_KEY_OR_NETWORK && given &&
                g_ascii_strcasecmp(given->tier, tier_name(TIER_IP)) == 0) {
         if (subject_find_network(call, given, subject, &network, error))

@@ -27,6 +27,7 @@ enum change_scope {
     CHANGE_KEY,
     CHANGE_KEY_OR_TIER,    /* with no key, the tier's default */
     CHANGE_KEY_OR_NETWORK, /* an IP is always a network */
+    CHANGE_ALLOWED,        /* a network on the allow list */
     CHANGE_MODE,
     CHANGE_NO_RECORD
 };

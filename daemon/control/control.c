@@ -31,10 +31,13 @@ static const struct route routes[] = {
     [SLOTGATE__REQUEST__CALL_OVERRIDES] = {ADMIN, ON_LOOKUPS, handle_overrides, NULL},
     [SLOTGATE__REQUEST__CALL_ALERTS] = {ADMIN, ON_LOOP, NULL, handle_alerts},
     [SLOTGATE__REQUEST__CALL_TEST_ALERT] = {ADMIN, ON_LOOKUPS, NULL, handle_test_alert},
+    [SLOTGATE__REQUEST__CALL_RULES] = {ADMIN, ON_LOOKUPS, handle_rules, NULL},
     [SLOTGATE__REQUEST__CALL_SET] = {ADMIN, ON_CHANGES, handle_set, NULL},
     [SLOTGATE__REQUEST__CALL_UNSET] = {ADMIN, ON_CHANGES, handle_unset, NULL},
     [SLOTGATE__REQUEST__CALL_BLOCK] = {ADMIN, ON_CHANGES, handle_block, NULL},
     [SLOTGATE__REQUEST__CALL_UNBLOCK] = {ADMIN, ON_CHANGES, handle_unblock, NULL},
+    [SLOTGATE__REQUEST__CALL_ALLOW] = {ADMIN, ON_CHANGES, handle_allow, NULL},
+    [SLOTGATE__REQUEST__CALL_DISALLOW] = {ADMIN, ON_CHANGES, handle_allow, NULL},
     [SLOTGATE__REQUEST__CALL_COOLDOWN] = {ADMIN, ON_CHANGES, handle_cooldown, NULL},
     [SLOTGATE__REQUEST__CALL_FORGET] = {ADMIN, ON_CHANGES, handle_forget, NULL},
     [SLOTGATE__REQUEST__CALL_MODE] = {ADMIN, ON_CHANGES, handle_mode, NULL},
@@ -74,6 +77,14 @@ const char *call_name(const struct call *call)
 {
     const ProtobufCMessageDescriptor *calls = &slotgate__request__descriptor;
     return protobuf_c_message_descriptor_get_field(calls, call->request->call_case)->name;
+}
+
+bool control_is_change(const Slotgate__Request *request)
+{
+    size_t number = request->call_case;
+    return number == SLOTGATE__REQUEST__CALL_CONSUME || number == SLOTGATE__REQUEST__CALL_CHECK ||
+           number == SLOTGATE__REQUEST__CALL_TEST_ALERT ||
+           (number < G_N_ELEMENTS(routes) && routes[number].place == ON_CHANGES);
 }
 
 static void answer_with_error(const struct ticket *ticket)

@@ -16,6 +16,7 @@ struct caller {
     uid_t uid;
     const char *name; /* for the audit trail; NULL for that of the user */
     bool admin;
+    bool no_token_text; /* the key came in a URL, which logs keep */
 };
 
 /* The response lasts until this returns. */
@@ -32,6 +33,8 @@ void control_call(struct control *control, const Slotgate__Request *request,
  * neither, once the daemon is stopping. */
 bool control_run_change(struct control *control, void (*run)(const struct services *, void *),
                         void (*done)(void *), void *context);
+/* Whether the call does more than read. */
+bool control_is_change(const Slotgate__Request *request);
 /* Refuses new calls, and runs the loop until those begun are answered. */
 void control_drain(struct control *control);
 /* After control_drain. NULL is passed over. */

@@ -8,7 +8,8 @@
 enum { PAGE_RECORDS = 500, PAGE_BYTES = FRAME_RESPONSE_MAX / 2 };
 
 /* The mode shows in `status`. */
-static const enum override_kind listed_kinds[] = {OVERRIDE_TIER, OVERRIDE_NETWORK, OVERRIDE_KEY};
+static const enum override_kind listed_kinds[] = {OVERRIDE_TIER, OVERRIDE_NETWORK, OVERRIDE_ALLOWED,
+                                                  OVERRIDE_KEY};
 
 static ProtobufCBinaryData describe_text(struct call *call, const char *text)
 {
@@ -72,7 +73,8 @@ static void describe_subject(struct call *call, const struct override *record,
                              Slotgate__Override *shown)
 {
     char network[ADDRESS_TEXT_MAX];
-    bool is_network = record->kind == OVERRIDE_NETWORK;
+    shown->allowed = record->kind == OVERRIDE_ALLOWED;
+    bool is_network = record->kind == OVERRIDE_NETWORK || shown->allowed;
     shown->tier = reply_string(call, tier_name(is_network ? TIER_IP : record->tier));
     shown->is_default = record->kind == OVERRIDE_TIER;
     if (is_network)

@@ -91,7 +91,7 @@ bool subject_find(struct call *call, const Slotgate__Subject *given, struct subj
         return false;
     if (tier == TIER_IP)
         return find_address(call, given, subject, error);
-    if (tier == TIER_TOKEN && call->caller.admin && !given->literal)
+    if (tier == TIER_TOKEN && call->caller.admin && (!given->literal || call->caller.no_token_text))
         return subject_find_token(call, given->key, subject, error);
     key_from_text(&subject->key, rules_secret(call->services->rules), tier, text_of(given->key),
                   given->key.len);

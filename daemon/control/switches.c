@@ -1,4 +1,4 @@
-/* block, unblock, cooldown, mode, forget and reload: the changes that an operator makes at once. */
+/* Blocks, the allow list, cooldown, mode, forget and reload: what an operator changes at once. */
 #include "daemon/control/books.h"
 #include "daemon/control/change.h"
 #include "daemon/control/handlers.h"
@@ -74,6 +74,25 @@ bool handle_unblock(struct call *call, GError **error)
                              ? ", and the config's ip.deny is changed in the file"
                              : "");
     override_block(change->record, 0, NULL);
+    return change_commit(change, error);
+}
+
+bool handle_allow(struct call *call, GError **error)
+{
+    bool adds = call->request->call_case == SLOTGATE__REQUEST__CALL_ALLOW;
+    const Slotgate__Allow *allow = adds ? call->request->allow : call->request->disallow;
+    if (!allow->subject || g_ascii_strcasecmp(allow->subject->tier, tier_names[TIER_IP]) != 0)
+        return CALL_FAIL(error, INVALID,
+                         "only the ip tier has an allow list; set other keys to have no limits");
+    g_autoptr(Change) change =
+        change_begin(call, CHANGE_ALLOWED, allow->subject, allow->note, error);
+    if (!change)
+        return false;
+    if (!adds && !change->record->listed && !change->id.data)
+        return CALL_FAIL(error, NOT_FOUND,
+                         "no admin has allowed that network; `overrides` lists them, and the "
+                         "config's ip.allow is changed in the file");
+    change->record->listed = adds;
     return change_commit(change, error);
 }
 

@@ -204,6 +204,10 @@ bool subject_find_token(struct call *call, ProtobufCBinaryData given, struct sub
         subject->key = search.token;
         return true;
     }
+    if (!marked && call->caller.no_token_text)
+        return CALL_FAIL(error, NOT_FOUND,
+                         "no known token has that name or SHA-256 prefix; a token's text goes in "
+                         "the body as \"key\", never in a URL");
     return marked ? take_as_digest(&search, subject, error)
                   : take_as_text(call, text, size, subject, error);
 }

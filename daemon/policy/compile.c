@@ -96,15 +96,21 @@ static policy_ref write_networks(struct writer *writer, const struct network *ne
     return ref;
 }
 
+/* The file's networks, and those of the admin's records of one kind. */
+static policy_ref write_joined(struct writer *writer, struct config_networks file,
+                               const struct overrides *overrides, enum override_kind kind)
+{
+    g_autoptr(GArray) networks = g_array_new(FALSE, FALSE, sizeof(struct network));
+    g_array_append_vals(networks, file.items, (guint)file.count);
+    for (const struct override *record = overrides_first(overrides, kind); record;
+         record = overrides_next(overrides, record))
+        g_array_append_vals(networks, &record->network, 1);
+    return write_networks(writer, (struct network *)networks->data, networks->len);
+}
+
 static void write_blocked(struct writer *writer, const struct overrides *overrides)
 {
-    struct network *networks = g_new(struct network, overrides_count(overrides, OVERRIDE_NETWORK));
-    size_t count = 0;
-    for (const struct override *record = overrides_first(overrides, OVERRIDE_NETWORK); record;
-         record = overrides_next(overrides, record))
-        networks[count++] = record->network;
-    policy_ref set = write_networks(writer, networks, count);
-    g_free(networks);
+    policy_ref set = write_joined(writer, (struct config_networks){0}, overrides, OVERRIDE_NETWORK);
     /* Release: a reader sees the old set or the whole new one, whenever the daemon is killed. */
     if (!writer->failed)
         atomic_store_explicit(&writer->policy->blocked, set, memory_order_release);
@@ -144,9 +150,10 @@ static void write_defaults(struct writer *writer, const struct config *config,
     }
 }
 
-static void write_settings(struct writer *writer, const struct config *config)
+static void write_settings(struct writer *writer, const struct config *config,
+                           const struct overrides *overrides)
 {
-    policy_ref allowed = write_networks(writer, config->allowed.items, config->allowed.count);
+    policy_ref allowed = write_joined(writer, config->allowed, overrides, OVERRIDE_ALLOWED);
     policy_ref denied = write_networks(writer, config->denied.items, config->denied.count);
     struct policy *policy = writer->policy;
     policy->allowed = allowed;
@@ -167,7 +174,7 @@ static struct policy *compile(const struct config *config, const struct override
         return NULL;
     write_mode(writer.policy, config, overrides_first(overrides, OVERRIDE_MODE));
     write_defaults(&writer, config, overrides);
-    write_settings(&writer, config);
+    write_settings(&writer, config, overrides);
     routing_write(&writer, config);
     entries_write(&writer, config, overrides);
     write_blocked(&writer, overrides);
@@ -192,7 +199,8 @@ struct policy *policy_compile(const struct config *config, const struct override
 bool policy_amend(struct policy *policy, const struct config *config,
                   const struct overrides *overrides, const struct override *record)
 {
-    if (record->kind == OVERRIDE_TIER || !policy_check_override(config, record, NULL))
+    if (record->kind == OVERRIDE_TIER || record->kind == OVERRIDE_ALLOWED ||
+        !policy_check_override(config, record, NULL))
         return false;
     if (record->kind == OVERRIDE_MODE && !attack_end(config, record) != !policy->attack_until)
         return false;

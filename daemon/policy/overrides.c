@@ -33,7 +33,7 @@ static int compare_subjects(const void *first_item, const void *second_item, voi
     const struct override *first = first_item, *second = second_item;
     if (first->kind != second->kind)
         return COMPARE(first->kind, second->kind);
-    if (first->kind == OVERRIDE_NETWORK)
+    if (first->kind == OVERRIDE_NETWORK || first->kind == OVERRIDE_ALLOWED)
         return compare_networks(&first->network, &second->network);
     if (first->tier != second->tier)
         return COMPARE(first->tier, second->tier);
@@ -148,6 +148,12 @@ struct override *overrides_edit_network(const struct overrides *overrides, struc
 {
     return edit(overrides,
                 &(struct override){.kind = OVERRIDE_NETWORK, .tier = TIER_IP, .network = network});
+}
+
+struct override *overrides_edit_allowed(const struct overrides *overrides, struct network network)
+{
+    return edit(overrides,
+                &(struct override){.kind = OVERRIDE_ALLOWED, .tier = TIER_IP, .network = network});
 }
 
 struct override *overrides_edit_mode(const struct overrides *overrides)

@@ -23,6 +23,7 @@ enum override_kind {
     OVERRIDE_KEY,
     OVERRIDE_TIER, /* a tier's default */
     OVERRIDE_NETWORK,
+    OVERRIDE_ALLOWED, /* a network on the allow list, while `listed` */
     OVERRIDE_MODE,
     OVERRIDE_KIND_COUNT
 };
@@ -97,7 +98,8 @@ void override_expire(struct override *record, uint64_t now_ms);
 void override_key(const struct override *record, struct key *key);
 
 /* The stored form. Free the strings with g_free. The identity is ASCII: "user:42", "ip:1.2.3.4",
- * "token:" and a SHA-256, "global:", "default:user", "network:10.0.0.0/8" or "mode:". */
+ * "token:" and a SHA-256, "global:", "default:user", "network:10.0.0.0/8", "allowed:10.0.0.0/8" or
+ * "mode:". */
 char *override_identity(const struct override *record);
 char *override_to_json(const struct override *record);
 struct override *override_from_json(const char *identity, const char *json, GError **error);
@@ -116,6 +118,7 @@ bool overrides_load(struct overrides *overrides, const char *identity, const cha
 struct override *overrides_edit_key(const struct overrides *overrides, const struct key *key);
 struct override *overrides_edit_tier(const struct overrides *overrides, enum tier tier);
 struct override *overrides_edit_network(const struct overrides *overrides, struct network network);
+struct override *overrides_edit_allowed(const struct overrides *overrides, struct network network);
 struct override *overrides_edit_mode(const struct overrides *overrides);
 /* Keeps a copy in place of the record with the same identity. An empty one only removes that. */
 void overrides_put(struct overrides *overrides, const struct override *record);

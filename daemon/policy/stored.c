@@ -34,10 +34,10 @@ char *override_identity(const struct override *record)
         g_autofree char *name = name_text(record->tier, &record->name);
         return g_strconcat(tier_names[record->tier], ":", name, NULL);
     }
-    if (record->kind == OVERRIDE_NETWORK) {
+    if (record->kind == OVERRIDE_NETWORK || record->kind == OVERRIDE_ALLOWED) {
         char text[ADDRESS_TEXT_MAX];
         network_format(record->network, text);
-        return g_strconcat("network:", text, NULL);
+        return g_strconcat(record->kind == OVERRIDE_NETWORK ? "network:" : "allowed:", text, NULL);
     }
     if (record->kind == OVERRIDE_TIER)
         return g_strconcat("default:", tier_names[record->tier], NULL);
@@ -153,8 +153,8 @@ static void read_identity(const char *identity, struct override *record)
     } else if (strcmp(kind, "default") == 0) {
         record->kind = OVERRIDE_TIER;
         record->tier = tier_named(subject);
-    } else if (strcmp(kind, "network") == 0) {
-        record->kind = OVERRIDE_NETWORK;
+    } else if (strcmp(kind, "network") == 0 || strcmp(kind, "allowed") == 0) {
+        record->kind = strcmp(kind, "network") == 0 ? OVERRIDE_NETWORK : OVERRIDE_ALLOWED;
         record->tier = TIER_IP;
         network_parse(subject, strlen(subject), &record->network);
     } else {
