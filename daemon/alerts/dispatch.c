@@ -83,7 +83,10 @@ static const char *operator_link(struct parcel *parcel, const struct config *con
 {
     if (config->notify.link || !config->http.enabled)
         return config->notify.link;
-    g_autofree char *console = g_strconcat("http://", config->http.listen, "/", NULL);
+    const struct key *key = parcel->alert.key;
+    g_autofree char *console =
+        g_strconcat("http://", config->http.listen, "/console/", key ? "#key?tier={tier}" : "",
+                    key && key->tier != TIER_GLOBAL ? "&key={key}" : "", NULL);
     return keep(parcel, console);
 }
 

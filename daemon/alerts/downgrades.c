@@ -1,5 +1,5 @@
 /* A sample says that a request was downgraded, but not why. The cause is taken to be the fullest
- * quota among the request's keys, if that has reached a rule's share. */
+ * quota among the caller's keys, if that has reached a rule's share. */
 #include "daemon/alerts/downgrades.h"
 
 #include <ev.h>
@@ -120,7 +120,6 @@ static void find_keys(const struct downgrades *downgrades, const struct decision
     const struct policy *policy = inspect_policy(downgrades->segment);
     const struct key_name *ip = &sample->names[TIER_IP], *token = &sample->names[TIER_TOKEN],
                           *user = &sample->names[TIER_USER];
-    key_from_text(&keys[TIER_GLOBAL], &policy->secret, TIER_GLOBAL, "", 0);
     if (sample->has[TIER_IP]) {
         struct address address;
         memcpy(&address, ip->bytes, sizeof address);
@@ -189,8 +188,8 @@ static void report_unexplained(struct downgrades *downgrades, const struct key_n
     if (now - downgrades->unexplained_since < CALLER_REST_SECONDS)
         return;
     g_autofree char *summary = g_strdup_printf(
-        "Requests for %.*s are being downgraded, for a channel's quota or for one that they would "
-        "not fit in",
+        "Requests for %.*s are being downgraded, for an extra tier's quota or for one that they "
+        "would not fit in",
         (int)model->size, model->bytes);
     alerts_raise(downgrades->alerts,
                  &(struct alert){ALERT_DOWNGRADE, SEVERITY_WARNING, .summary = summary, .once = "",

@@ -48,12 +48,13 @@ static bool disturbs_a_line(gunichar character)
            type == G_UNICODE_LINE_SEPARATOR || type == G_UNICODE_PARAGRAPH_SEPARATOR;
 }
 
-void notice_append_text(GString *text, const void *bytes, size_t size, bool one_line)
+/* Appends any bytes as one line of UTF-8, with \xNN for what could not be part of one. */
+static void append_text(GString *text, const void *bytes, size_t size)
 {
     for (size_t done = 0; done < size;) {
         const char *next = (const char *)bytes + done;
         gunichar character = *next ? g_utf8_get_char_validated(next, (gssize)(size - done)) : 0;
-        bool plain = g_unichar_validate(character) && !(one_line && disturbs_a_line(character));
+        bool plain = g_unichar_validate(character) && !disturbs_a_line(character);
         if (plain)
             g_string_append_unichar(text, character);
         else
@@ -70,11 +71,11 @@ static void append_key(GString *text, const struct key *key, const char *label)
         g_string_append(text, "All traffic");
     } else {
         g_string_append_printf(text, "%s ", tier_name(key->tier));
-        notice_append_text(text, *label ? label : shown, *label ? strlen(label) : size, true);
+        append_text(text, *label ? label : shown, *label ? strlen(label) : size);
     }
     if (key->per_model) {
         g_string_append(text, " on ");
-        notice_append_text(text, key->model.bytes, key->model.size, true);
+        append_text(text, key->model.bytes, key->model.size);
     }
     g_string_append_c(text, ' ');
 }
@@ -84,7 +85,7 @@ char *notice_summarise(const struct alert *alert, const char *label)
     GString *text = g_string_new("");
     if (alert->key)
         append_key(text, alert->key, label);
-    notice_append_text(text, alert->summary, strlen(alert->summary), true);
+    append_text(text, alert->summary, strlen(alert->summary));
     return g_string_free(text, FALSE);
 }
 
@@ -107,7 +108,7 @@ static char *fill_link(const char *pattern, const Slotgate__Alert *message)
     g_autofree char *key = message->key.len
                                ? g_uri_escape_bytes(message->key.data, message->key.len, NULL)
                                : g_strdup("");
-    notice_append_text(link, pattern, pattern ? strlen(pattern) : 0, true);
+    append_text(link, pattern, pattern ? strlen(pattern) : 0);
     g_string_replace(link, "{tier}", message->tier, 0);
     g_string_replace(link, "{key}", key, 0);
     return g_string_free(link, FALSE);

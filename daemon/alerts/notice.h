@@ -37,7 +37,5 @@ bool notice_names(const struct notice *notice, const struct key *key);
 
 /* "user 42 has used 80% of ...", on one line and in UTF-8, for g_free. */
 char *notice_summarise(const struct alert *alert, const char *label);
-/* Appends any bytes as UTF-8, with \xNN for what is not, and with `one_line` for controls. */
-void notice_append_text(GString *text, const void *bytes, size_t size, bool one_line);
 /* As in: quota "team" of $50.00/month. For g_free. */
 char *notice_name_quota(const struct limit_state *quota);

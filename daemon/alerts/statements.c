@@ -57,9 +57,9 @@ static void read_page(struct database *database, void *context)
     const struct place *done = &statements->done;
     sqlite3_stmt *row = database_query(
         database,
-        "SELECT " KEY_COLUMNS ", ends_at, key, shape, starts_at, amount FROM totals JOIN keys"
-        " ON keys.id = key WHERE (ends_at, key, shape) > (?, ?, ?) AND ends_at <= ?"
-        " ORDER BY ends_at, key, shape LIMIT ?",
+        "SELECT " KEY_COLUMNS ", ends_at, key, shape, starts_at, amount FROM (SELECT * FROM periods"
+        " WHERE (ends_at, key, shape) > (?, ?, ?) AND ends_at <= ? ORDER BY ends_at, key, shape"
+        " LIMIT ?) JOIN keys ON keys.id = key ORDER BY ends_at, key, shape",
         WITH(INTEGER(done->ends_at), INTEGER(done->key), INTEGER(done->shape),
              INTEGER(statements->until), INTEGER(PAGE_ROWS)));
     while (database_next(database, row)) {

@@ -4,55 +4,22 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "daemon/alerts/notice.h"
+#include "client/cli/answer.h"
 #include "daemon/alerts/transfer.h"
-#include "proto/amount.h"
 
-static json_t *text_json(ProtobufCBinaryData bytes)
-{
-    g_autoptr(GString) text = g_string_new("");
-    notice_append_text(text, bytes.data, bytes.len, false);
-    return json_stringn(text->str, text->len);
-}
-
-static json_t *amount_json(const Slotgate__Amount *amount)
-{
-    char dollars[AMOUNT_TEXT_MAX];
-    return amount->value_case == SLOTGATE__AMOUNT__VALUE_NANODOLLARS
-               ? json_string(amount_format_dollars(amount->count, dollars))
-               : json_integer((json_int_t)amount->count);
-}
-
-static json_t *time_json(double unix_time)
-{
-    return unix_time ? json_integer((json_int_t)unix_time) : json_null();
-}
-
-static json_t *quota_json(const Slotgate__AlertQuota *quota)
-{
-    if (!quota)
-        return json_null();
-    return json_pack("{ss ss ss so so so so so sb}", "name", quota->name, "unit", quota->unit,
-                     "period", quota->period, "limit", amount_json(quota->limit), "used",
-                     amount_json(quota->used), "remaining", amount_json(quota->remaining),
-                     "runs_out_at", time_json(quota->runs_out_at), "resets_at",
-                     time_json(quota->resets_at), "shadow", quota->shadow);
-}
-
+/* By way of an answer, so that it reads as it does to subscribers. */
 static char *body_of(const Slotgate__Alert *alert)
 {
-    json_t *figures = json_array();
-    for (size_t i = 0; i < alert->n_figures; i++)
-        json_array_append_new(figures, json_pack("{ss sf}", "name", alert->figures[i]->name,
-                                                 "value", alert->figures[i]->value));
-    json_auto_t *body = json_pack(
-        "{sI ss sf ss ss ss so so so ss ss ss so so}", "alert", (json_int_t)alert->alert, "id",
-        alert->id, "raised_at", alert->raised_at, "kind", alert->kind, "severity", alert->severity,
-        "tier", alert->tier, "key", alert->has_key_case ? text_json(alert->key) : json_null(),
-        "name", text_json(alert->name), "model", text_json(alert->model), "summary", alert->summary,
-        "advice", alert->advice, "link", alert->link, "quota", quota_json(alert->quota), "figures",
-        figures);
-    return json_dumps(body, JSON_COMPACT | JSON_REAL_PRECISION(15));
+    Slotgate__Response response = SLOTGATE__RESPONSE__INIT;
+    Slotgate__AlertPage page = SLOTGATE__ALERT_PAGE__INIT;
+    Slotgate__Alert *only = (Slotgate__Alert *)alert;
+    page.alerts = &only;
+    page.n_alerts = 1;
+    response.answer_case = SLOTGATE__RESPONSE__ANSWER_ALERTS;
+    response.alerts = &page;
+    json_auto_t *answer = answer_of_response(&response);
+    return json_dumps(json_array_get(json_object_get(answer, "alerts"), 0),
+                      JSON_COMPACT | JSON_REAL_PRECISION(15));
 }
 
 /* Each try is signed anew, so that a receiver can refuse an old timestamp as a replay. */

@@ -68,6 +68,7 @@ def test_thresholds_are_exact_and_armed_again_by_a_reset_or_a_real_top_up(daemon
     assert crossings(daemon) == []
     spend(daemon, 1)
     (alert,) = settled(daemon)
+    assert alert["link"].endswith(f":{daemon.port}/console/#key?tier=user&key=ann")
     quota = alert["quota"]
     assert (quota["limit"], quota["used"], quota["remaining"]) == (1000, 800, 200)
     assert quota["runs_out_at"] == pytest.approx(MIDNIGHT - 9 * 3600, abs=60)
@@ -164,6 +165,14 @@ def test_period_reports_and_notices_of_new_limits_are_for_those_who_ask(daemon):
         "user ann used 300 tokens of its quota of 1000 tokens/day, "
         "from 2027-03-10T00:00:00Z to 2027-03-11T00:00:00Z"
     )
+    spend(daemon, 7, "cat")
+    daemon.stop()
+    daemon.clock.set(MIDNIGHT + 86400 + 61)
+    daemon.start()
+    eventually(lambda: len(alerts(daemon, "period_report")) == 2)
+    daemon.restart()
+    time.sleep(1)
+    assert [alert["key"] for alert in settled(daemon, "period_report")] == ["ann", "cat"]
 
 
 def test_forgetting_a_key_takes_its_alerts_too(daemon):

@@ -1,9 +1,10 @@
 """Alerts reach a real webhook receiver and a real SMTP server, also when those fail."""
 
 import hmac
+import sqlite3
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 from harness import eventually
@@ -113,13 +114,20 @@ def test_slow_and_fussy_receivers_delay_nothing_else(daemon, make):
     over.set()
 
 
-def test_the_queue_ages_out(daemon, make):
+def test_the_queue_is_bounded_and_ages_out(daemon, make):
     rules = f'{{ at = "80%"; webhook = "{make(Webhook).url}"; }}'
     daemon.start(config(rules), clock="2027-03-10T12:00:00Z")
     spend(daemon, 80)
     eventually(lambda: count(daemon, "deliveries_waiting", "webhook") == 1)
+    daemon.stop()
+    with closing(sqlite3.connect(daemon.state_dir / "ledger.db")) as books, books:
+        (row,) = books.execute("SELECT * FROM alert_deliveries")
+        copies = [(number, *row[1:]) for number in range(2, 5011)]
+        books.executemany("INSERT INTO alert_deliveries VALUES (?, ?, ?, ?, ?, ?, ?)", copies)
+    daemon.start()
+    assert count(daemon, "deliveries_waiting", "webhook") == 5000
     daemon.clock.advance(86400 + 10)
-    eventually(lambda: count(daemon, "deliveries_dropped_total", "webhook") == 1)
+    eventually(lambda: count(daemon, "deliveries_dropped_total", "webhook") == 5010)
     assert count(daemon, "deliveries_waiting", "webhook") == 0
 
 

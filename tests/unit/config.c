@@ -297,6 +297,27 @@ START_TEST(a_damaged_file_loads_or_names_a_line)
     }
 }
 
+static const struct {
+    const char *settings;
+    bool needs_tls;
+} mail_servers[] = {
+    {"url = 'smtp://mail.example.com';", true},
+    {"url = 'smtp://127.0.0.1.example.com';", true},
+    {"url = 'smtp://mail.example.com'; tls = false;", false},
+    {"url = 'smtp://127.0.0.1:25';", false},
+    {"url = 'smtp://[::1]';", false},
+    {"tls = true; url = 'smtp://localhost';", true},
+};
+
+START_TEST(mail_needs_tls_but_on_loopback)
+{
+    g_autofree char *sample =
+        g_strdup_printf("notify = { smtp = { %s }; };", mail_servers[_i].settings);
+    struct config *config = load(sample);
+    ck_assert(config->notify.smtp.needs_tls == mail_servers[_i].needs_tls);
+    config_unref(config);
+}
+
 SUITE(config)
 {
     tcase_add_checked_fixture(tests, make_folder, remove_folder);
@@ -309,6 +330,7 @@ SUITE(config)
     tcase_add_test(tests, what_is_past_a_bound_is_refused);
     tcase_add_test(tests, time_grows_in_step_with_the_keys);
     tcase_add_loop_test(tests, a_limit_is_written_back_as_it_was_read, 0, G_N_ELEMENTS(written));
+    tcase_add_loop_test(tests, mail_needs_tls_but_on_loopback, 0, G_N_ELEMENTS(mail_servers));
     tcase_add_test(tests, pairs_go_through_the_same_table);
     tcase_add_test(tests, a_damaged_file_loads_or_names_a_line);
 }
