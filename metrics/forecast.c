@@ -124,10 +124,10 @@ static void find_excess(const struct burn_history *history, struct outlook *outl
     }
 }
 
-/* What is used in these seconds, which lie within one hour. The excess fades meanwhile. */
-static double use_up(struct outlook *outlook, double from, double seconds)
+/* What is used in these seconds, at this usual rate. The excess fades meanwhile. */
+static double use_up(struct outlook *outlook, double usual, double seconds)
 {
-    double amount = outlook->usual[hour_of(from)] * seconds;
+    double amount = usual * seconds;
     for (int i = 0; i < FORECAST_RECENT_SPANS; i++) {
         if (fabs(outlook->excess[i]) < RATE_NEGLIGIBLE)
             continue;
@@ -138,13 +138,37 @@ static double use_up(struct outlook *outlook, double from, double seconds)
     return fmax(amount, 0);
 }
 
+static bool runs_out(const struct budget *budget, double used, double amount)
+{
+    return budget->used < budget->limit && used <= budget->limit && used + amount > budget->limit;
+}
+
+/* Takes a whole day in one step, unless the quota runs out in it. */
+static bool pass_day(struct outlook *outlook, const struct budget *budget, double *used)
+{
+    struct outlook after = *outlook;
+    double usual = 0;
+    for (int hour = 0; hour < FORECAST_HOURS; hour++)
+        usual += outlook->usual[hour];
+    double amount = use_up(&after, usual / FORECAST_HOURS, SECONDS_PER_DAY);
+    if (runs_out(budget, *used, amount))
+        return false;
+    *outlook = after;
+    *used += amount;
+    return true;
+}
+
 static struct forecast project(struct outlook outlook, const struct budget *budget, double now)
 {
     double used = budget->used, runs_out_at = 0, end = fmin(budget->ends_at, now + HORIZON_SECONDS);
     while (now < end) {
+        if (end - now > SECONDS_PER_DAY && pass_day(&outlook, budget, &used)) {
+            now += SECONDS_PER_DAY;
+            continue;
+        }
         double until = fmin(hour_start(now) + SECONDS_PER_HOUR, end);
-        double amount = use_up(&outlook, now, until - now);
-        if (budget->used < budget->limit && used <= budget->limit && used + amount > budget->limit)
+        double amount = use_up(&outlook, outlook.usual[hour_of(now)], until - now);
+        if (runs_out(budget, used, amount))
             runs_out_at = now + (until - now) * (budget->limit - used) / amount;
         used += amount;
         now = until;

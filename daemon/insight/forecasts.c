@@ -14,7 +14,7 @@
 #include "daemon/ledger/totals.h"
 
 enum {
-    ROUND_HISTORIES = 512, /* a second */
+    ROUND_HISTORIES = 128, /* at a time, so that all take half a minute */
     WALK_SLOTS = 256,
     WALK_SLICE_US = 2000,
     SAVE_INTERVAL_SECONDS = 300,
@@ -22,6 +22,7 @@ enum {
     LIFETIME_NOTICE_SECONDS = 7 * SECONDS_PER_DAY,
 };
 
+#define ROUND_REST_SECONDS 0.25
 #define WALK_REST_SECONDS 0.01
 /* The last of a token or money quota is too little for most requests. */
 #define CAPPED_SHARE 0.99
@@ -240,8 +241,8 @@ static void refresh(struct forecasts *forecasts, const struct history *history)
 static void on_round(struct ev_loop *loop G_GNUC_UNUSED, ev_timer *timer, int events G_GNUC_UNUSED)
 {
     struct forecasts *forecasts = timer->data;
-    for (size_t seen = 0, refreshed = 0; seen < HISTORIES_MAX && refreshed < ROUND_HISTORIES;
-         seen++) {
+    size_t places = histories_count(forecasts->histories) ? HISTORIES_MAX : 0;
+    for (size_t seen = 0, refreshed = 0; seen < places && refreshed < ROUND_HISTORIES; seen++) {
         forecasts->round_place = (forecasts->round_place + 1) % HISTORIES_MAX;
         const struct history *history = histories_at(forecasts->histories, forecasts->round_place);
         if (history && history->has_key) {
@@ -356,7 +357,7 @@ struct forecasts *forecasts_open(struct ev_loop *loop, struct segment *segment,
                                     .segment = segment,
                                     .histories = histories_open(state_dir),
                                     .saver = lane_open_thread("forecasts")};
-    ev_timer_init(&forecasts->round, on_round, 1, 1);
+    ev_timer_init(&forecasts->round, on_round, ROUND_REST_SECONDS, ROUND_REST_SECONDS);
     ev_timer_init(&forecasts->walk, on_walk, 0, WALK_REST_SECONDS);
     ev_timer_init(&forecasts->save, on_save, SAVE_INTERVAL_SECONDS, SAVE_INTERVAL_SECONDS);
     forecasts->round.data = forecasts->walk.data = forecasts->save.data = forecasts;

@@ -74,7 +74,7 @@ void inspect_concurrency(struct segment *segment, enum tier tier, uint64_t lease
                          concurrency_visitor *visit, void *context);
 
 /* One decision that stands for `weight` of them. A thread samples every decision, in bursts of up
- * to 256, until they come faster than about 10,000 a second. It samples plain admissions apart from
+ * to 256, until they come faster than about 20,000 a second. It samples plain admissions apart from
  * the rest, so that a few refusals among many admissions are all seen. */
 struct decision_sample {
     uint32_t weight;

@@ -21,7 +21,7 @@ enum {
     RELAXED_SLOTS_MAX = 2000, /* a round, which keeps an idle daemon near 1% of a core */
     PRESSED_SLOTS = 32768,
     SAMPLES_A_SECOND = 40000, /* of all workers together */
-    SAMPLE_INTERVAL_LEAST_NS = 100000,
+    SAMPLE_INTERVAL_LEAST_NS = 50000,
 };
 
 struct keeper {

@@ -50,7 +50,7 @@ def fill(daemon):
 def test_a_million_keys(daemon):
     fill(daemon.start(CONFIG))
     daemon.restart()  # so that the rates are of the skewed traffic alone
-    load = [program("skewed_load"), str(KEYS), "100000", "60", "7"]
+    load = [program("skewed_load"), str(KEYS), "60", "7"]
     process, scrapes = daemon.spawn(load, stdout=subprocess.PIPE, text=True), []
     while process.poll() is None:
         scrapes.append(timed(daemon, "/metrics"))
@@ -70,6 +70,7 @@ def test_a_million_keys(daemon):
     loop_ms = statistics.median(ran for _, ran in scrapes)
     worst_loop_ms = max(timed(daemon, "/metrics")[1] for _ in range(300))
     print(
+        f"\nthe hottest token made {max(hottest.values()):.0f} requests a second"
         f"\nworst error of the ten hottest {error:.1%}; idle {idle:.2%}; {len(metrics)} series\n"
         f"scrape under load: median {wait_ms:.1f} ms, of which {loop_ms:.1f} ms on the loop\n"
         f"most time on the loop in 300 scrapes at rest: {worst_loop_ms:.1f} ms"

@@ -56,6 +56,21 @@ START_TEST(a_short_history_does_not_reach_far)
 }
 END_TEST
 
+START_TEST(far_forecasts_are_as_exact_as_near_ones)
+{
+    double now = MIDNIGHT + 10.3 * DAY;
+    struct burn_history history = steady_for(now - MIDNIGHT, 1);
+    struct budget month = {MIDNIGHT, MIDNIGHT + 31 * DAY, 10.3 * DAY, 25.7 * DAY};
+    struct budget lifetime = {0, INFINITY, 0, 200.1 * DAY};
+    struct forecast forecast;
+    ck_assert(forecast_make(&history, &month, now, &forecast) && forecast.from_history);
+    ck_assert_double_eq_tol(forecast.runs_out_at, MIDNIGHT + 25.7 * DAY, 1);
+    ck_assert_double_eq_tol(forecast.used_at_end, 31 * DAY, 1);
+    ck_assert(forecast_make(&history, &lifetime, now, &forecast));
+    ck_assert_double_eq_tol(forecast.runs_out_at, now + 200.1 * DAY, 1);
+}
+END_TEST
+
 START_TEST(a_runaway_is_believed_and_a_past_burst_is_not)
 {
     double now = MIDNIGHT + 7 * DAY + HOUR;
@@ -161,6 +176,7 @@ SUITE(forecast)
 {
     tcase_add_loop_test(tests, a_steady_burn_runs_out_on_time_or_not_at_all, 0, 3);
     tcase_add_test(tests, a_short_history_does_not_reach_far);
+    tcase_add_test(tests, far_forecasts_are_as_exact_as_near_ones);
     tcase_add_test(tests, a_runaway_is_believed_and_a_past_burst_is_not);
     tcase_add_loop_test(tests, a_clock_that_jumps_leaves_forecasts_sound, 0, 3);
     tcase_add_loop_test(tests, forecasts_beat_a_straight_line, PATTERN_STEADY, PATTERN_STEP);
