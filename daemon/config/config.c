@@ -147,7 +147,7 @@ static bool read_estimate(struct reader *reader, const config_setting_t *node, v
                 : reader_group(reader, node, settings, config, error);
 }
 
-/* Limits need the zone, tiers need the plans, and tokens need the pools. */
+/* Limits need the zone, tiers need the plans, tokens the pools, and downgrades all the rest. */
 static const struct setting settings[] = {
     {"socket", FIELD(socket), .read = section_socket},
     {"segment", FIELD(segment), .read = read_segment},

@@ -3,6 +3,7 @@
 
 #include "daemon/config/sections.h"
 #include "proto/amount.h"
+#include "proto/glob.h"
 
 #define FIELD(member) .offset = offsetof(struct config_downgrade, member)
 
@@ -14,6 +15,40 @@ static const struct setting settings[] = {
     {0},
 };
 
+static bool limits_money(struct config_limits limits, const char *model)
+{
+    for (size_t i = 0; i < limits.count; i++) {
+        const struct config_limit *limit = &limits.items[i];
+        if (limit->unit == UNIT_MONEY && !(limit->flags & LIMIT_SHADOW) &&
+            (!*limit->model ||
+             glob_matches(limit->model, strlen(limit->model), model, strlen(model))))
+            return true;
+    }
+    return false;
+}
+
+static bool needs_price(const struct config *config, const char *model)
+{
+    bool found = false;
+    for (size_t i = 0; i < config->plan_count && !found; i++)
+        found = limits_money(config->plans[i].limits, model);
+    for (const struct config_tier *tier = config->tiers; tier < config->tiers + TIER_COUNT;
+         tier++) {
+        found |= limits_money(tier->profile.limits, model);
+        for (size_t i = 0; i < tier->key_count && !found; i++)
+            found = limits_money(tier->keys[i].profile.limits, model);
+    }
+    return found;
+}
+
+static bool has_price(const struct config *config, const char *model)
+{
+    for (size_t i = 0; i < config->model_count; i++)
+        if (strcmp(config->models[i].name, model) == 0)
+            return true;
+    return false;
+}
+
 static bool read_rule(struct reader *reader, const config_setting_t *node, void *field,
                       GError **error)
 {
@@ -23,6 +58,11 @@ static bool read_rule(struct reader *reader, const config_setting_t *node, void 
         return false;
     if (strpbrk(rule->to, "*?"))
         return setting_check(rule->to, "is a pattern, but `to` names one model", error);
+    if (!has_price(reader->config, rule->to) && needs_price(reader->config, rule->to))
+        return setting_check(rule->to,
+                             "has no price, so a call that is switched to it would fail under a "
+                             "money limit; add it to `prices`",
+                             error);
     return rule->channel || strcmp(rule->from, rule->to) != 0 ||
            setting_check(rule->to, "is both from and to; name another model or a channel", error);
 }

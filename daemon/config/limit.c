@@ -180,6 +180,9 @@ static bool has_overage(const struct config_limit *limit, GError **error)
 static bool parse_multiplier(const char *text, void *field, GError **error)
 {
     struct config_limit *limit = field;
+    if (limit->unit == UNIT_REQUESTS)
+        return config_fail(error, "requests have no cost to multiply; bill the report's "
+                                  "overage_requests, or use a quota of tokens or money");
     return has_overage(limit, error) &&
            setting_check(text, amount_parse_multiplier(text, &limit->overage_per_mille), error);
 }
@@ -301,6 +304,9 @@ static bool may_share_list(const struct config_limit *a, const struct config_lim
     if (a->spill == SPILL_CREDIT && b->spill == SPILL_CREDIT && a->unit == b->unit)
         return config_fail(error, "two quotas draw on the key's credit in %s; only one may",
                            unit_names[a->unit]);
+    if (a->spill != b->spill && a->spill != SPILL_REJECT && b->spill != SPILL_REJECT)
+        return config_fail(error, "one quota draws on credit and another runs into overage, so a "
+                                  "call could be billed twice; give both the same when_spent");
     return !are_same(a, b) ||
            config_fail(error, "the same %s limit is listed twice; keep one", kind_names[a->kind]);
 }

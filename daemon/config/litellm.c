@@ -138,6 +138,27 @@ static bool is_priced_by_tokens(json_t *model, const struct price_step *step)
                                  has_mode(model, "responses")));
 }
 
+/* The file also writes zeros where it does not know a price, as for a router or an instance that is
+ * rented by the hour. Only a model that one hosts oneself is known to be free. */
+static bool has_placeholder_zeros(json_t *model, const struct price_step *step)
+{
+    static const char *const self_hosted[] = {"ollama", "lemonade", NULL};
+    const char *provider = json_string_value(json_object_get(model, "litellm_provider"));
+    return !step->input && !step->output && provider && !g_strv_contains(self_hosted, provider);
+}
+
+/* Audio tokens cost many times what text does, and a call's usage does not tell them apart. */
+static bool is_mainly_audio(const char *name, json_t *model)
+{
+    static const char *const words[] = {"audio", "realtime", "-tts"};
+    const char *mode = json_string_value(json_object_get(model, "mode"));
+    g_autofree char *lower = g_ascii_strdown(name, -1);
+    for (size_t i = 0; i < G_N_ELEMENTS(words); i++)
+        if (strstr(lower, words[i]) || (mode && strstr(mode, words[i])))
+            return true;
+    return false;
+}
+
 static bool read_price(json_t *model, struct price *price)
 {
     json_t *tiers = json_object_get(model, "tiered_pricing");
@@ -153,7 +174,8 @@ static bool read_price(json_t *model, struct price *price)
         if (price->steps[i].input == PRICE_UNSET || price->steps[i].output == PRICE_UNSET)
             return false;
     price_steps_finish(price);
-    return is_priced_by_tokens(model, &price->steps[0]);
+    return is_priced_by_tokens(model, &price->steps[0]) &&
+           !has_placeholder_zeros(model, &price->steps[0]);
 }
 
 bool litellm_read(const char *path,
@@ -174,7 +196,8 @@ bool litellm_read(const char *path,
     json_object_foreach(models, name, model)
     {
         struct price price = {0};
-        if (strcmp(name, "sample_spec") != 0 && read_price(model, &price)) {
+        if (strcmp(name, "sample_spec") != 0 && !is_mainly_audio(name, model) &&
+            read_price(model, &price)) {
             visit(name, &price, context);
             count++;
         }

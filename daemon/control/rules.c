@@ -8,6 +8,7 @@
 #include "daemon/control/accounts.h"
 #include "daemon/control/errors.h"
 #include "daemon/control/numbering.h"
+#include "daemon/log.h"
 #include "daemon/policy/compile.h"
 #include "daemon/segment/inspect.h"
 
@@ -231,6 +232,15 @@ static bool check_reloadable(const struct rules *rules, const struct loaded *loa
                      rules->path, setting);
 }
 
+static void log_dropped_plans(const struct config *old, const struct config *new)
+{
+    for (size_t i = 0; i < old->plan_count; i++)
+        if (!config_find_plan(new, old->plans[i].name))
+            log_line("the plan \"%s\" is gone: keys that remembered it from a request fall to "
+                     "their tier's default",
+                     old->plans[i].name);
+}
+
 bool rules_reload(struct rules *rules, GError **error)
 {
     struct loaded loaded = {0};
@@ -238,10 +248,12 @@ bool rules_reload(struct rules *rules, GError **error)
     if (applied)
         numbering_apply(loaded.config, rules->extras);
     applied = applied && publish(rules, loaded.config, error);
-    if (applied)
+    if (applied) {
+        log_dropped_plans(rules->config, loaded.config);
         adopt(rules, &loaded);
-    else
+    } else {
         config_unref(loaded.config);
+    }
     g_mutex_lock(&rules->status_lock);
     g_free(rules->reload_error);
     rules->reload_error = applied ? NULL : g_strdup((*error)->message);

@@ -181,9 +181,9 @@ def test_set_takes_a_list_of_limits_and_unset_undoes_it(running):
 def test_every_flag_of_a_limit_is_a_setting(running):
     run(
         running,
-        "set user 42 --quota 9/day --model 'gpt-*' --each-model --from 2026-01-31 --reserve 10% "
+        "set user 42 --quota '9 tokens/day' --model 'gpt-*' --each-model --from 2026-01-31 "
         "--timezone Asia/Tokyo --when-spent overage --overage-multiplier 1.5 --overage-ceiling 5 "
-        "--window 5/s --shadow --concurrent 3",
+        "--reserve 10% --window 5/s --shadow --concurrent 3",
     )
     quota, window, _ = ask(running, "overrides")["overrides"][0]["limits"]
     assert all(text in quota for text in ("gpt-*", "Asia/Tokyo", "overage_ceiling", "10%"))

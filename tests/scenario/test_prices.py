@@ -70,6 +70,13 @@ def has_other_charges(model):
     )
 
 
+def is_doubtful(name, model):
+    words = f"{name.lower()} {model.get('mode')}"
+    is_zero = not model.get("input_cost_per_token") and not model.get("output_cost_per_token")
+    is_hosted = model.get("litellm_provider") not in (None, "ollama", "lemonade")
+    return re.search("audio|realtime|-tts", words) or (is_zero and is_hosted)
+
+
 def sample_counts(rng):
     edges = [edge * 1000 + past for edge in (32, 128, 200, 256, 272) for past in (0, 1)]
     for tokens_in in [0, 1, rng.randrange(5000), 2_000_000, *edges]:
@@ -87,7 +94,8 @@ def test_every_model_costs_what_decimals_give(tmp_path):
     for (name, counts), found in zip(calls, costs(tmp_path, FILE, calls)):
         exact = nanodollars(models[name], counts)
         if found is None:
-            assert exact is None or has_other_charges(models[name]), name
+            model = models[name]
+            assert exact is None or has_other_charges(model) or is_doubtful(name, model), name
         else:
             # Half a nano-dollar for the rounding, and a little for digits past an atto-dollar.
             assert exact is not None and abs(found - exact) <= Decimal("0.501"), (name, counts)
@@ -102,7 +110,7 @@ def test_a_model_that_tokens_cannot_price_is_never_free(tmp_path):
     found = costs(tmp_path, OWN_FILE, [(name, (10, 10, 0, 0, 0)) for name in names])
     unpriced = [name for name, cost in zip(names, found) if cost is None]
     assert unpriced == ["sample_spec", *(name for name in names if name.startswith("unpriced/"))]
-    assert [name for name, cost in zip(names, found) if cost == 0] == ["free"]
+    assert [name for name, cost in zip(names, found) if cost == 0] == ["free", "ollama/free"]
 
 
 def test_known_costs(tmp_path):
