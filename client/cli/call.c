@@ -94,6 +94,19 @@ enum exit_status call_mode(struct invocation *invocation)
     return print(invocation, answer, show_mode);
 }
 
+static void show_removed_credit(const json_t *answer)
+{
+    show_changed(answer, "Credit of");
+}
+
+enum exit_status call_credit(struct invocation *invocation)
+{
+    json_auto_t *answer = NULL;
+    fetch(invocation, "credit", &answer);
+    return print(invocation, answer,
+                 invocation_find(invocation, "remove") ? show_removed_credit : NULL);
+}
+
 static enum exit_status call_for_rows(struct invocation *invocation, const char *list,
                                       const ProtobufCMessageDescriptor *row)
 {

@@ -12,5 +12,6 @@ enum exit_status call_consume(struct invocation *invocation);
 enum exit_status call_block(struct invocation *invocation);
 enum exit_status call_cooldown(struct invocation *invocation);
 enum exit_status call_mode(struct invocation *invocation);
+enum exit_status call_credit(struct invocation *invocation);
 enum exit_status call_report(struct invocation *invocation);
 enum exit_status call_audit(struct invocation *invocation);

@@ -243,11 +243,14 @@ const struct command commands[] = {
                note_flags},
      .examples = "topup user 42 '50K tokens' --reason goodwill\n",
      .done = "Topped up"},
-    {.name = "credit", .summary = "pay into a key's prepaid balance",
+    {.name = "credit", .summary = "pay into a key's prepaid balance, or take some back",
      .operands = {TIER, KEY, AMOUNT}, .required = 3,
-     .flags = {token_flags, note_flags},
-     .examples = "credit user 42 20 USD --id payment-1001\n",
-     .done = "Credited"},
+     .flags = {token_flags, FLAGS(
+         {"--remove", NULL, "remove", PARAMETER_SWITCH, "take this much of what is unspent back"}),
+               note_flags},
+     .examples = "credit user 42 20 USD --id payment-1001\n"
+                 "credit user 42 20 USD --remove --reason refund\n",
+     .run = call_credit, .done = "Credited"},
 
     {.heading = "Follow alerts",
      .name = "watch", .summary = "print alerts as they come",

@@ -254,6 +254,8 @@ void show_changed(const json_t *answer, const char *done)
 {
     printf("%s ", is_set(answer, "repeated") ? "Already done under this id, for" : done);
     text_print_line(cell_join(cell_subject(answer, "key"), ": ", cell_text(answer, "detail")));
+    if (*cell_string(answer, "warning"))
+        text_print_line(cell_text(answer, "warning"));
     if (is_set(answer, "new_token"))
         puts("No token had that name or hash, so it was taken as a new token's text.");
     if (*cell_string(answer, "unstored"))
@@ -343,6 +345,7 @@ void show_report(const json_t *answer)
         {"INPUT", "input_tokens", cell_amount, NUMBER},
         {"OUTPUT", "output_tokens", cell_amount, NUMBER},
         {"COST", "cost", cell_amount, NUMBER},
+        {"UNPRICED TOKENS", "unpriced_tokens", cell_amount, NUMBER_IF_ANY},
         {"EST. TOKENS", "estimated_tokens", cell_amount, NUMBER_IF_ANY},
         {"EST. COST", "estimated_cost", cell_amount, NUMBER_IF_ANY},
         {"OVERAGE TOKENS", "overage_tokens", cell_amount, NUMBER_IF_ANY},
@@ -351,6 +354,7 @@ void show_report(const json_t *answer)
         {"OVERAGE REQUESTS", "overage_requests", cell_amount, NUMBER_IF_ANY},
         {"CREDIT TOKENS", "credit_tokens", cell_amount, NUMBER_IF_ANY},
         {"CREDIT COST", "credit_cost", cell_amount, NUMBER_IF_ANY},
+        {"CREDIT REQUESTS", "credit_requests", cell_amount, NUMBER_IF_ANY},
         {0},
     };
     print_rows(columns, json_object_get(answer, "rows"), "Nothing was booked.");

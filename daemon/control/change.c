@@ -51,16 +51,45 @@ static char *secret_of(const Slotgate__Subject *given, const struct subject *sub
     return is_text ? g_strndup(text_of(given->key), given->key.len) : NULL;
 }
 
-/* People paste a leaked key into the reason for blocking it. */
-static char *hide_secret(const struct change *change, const char *reason)
+static bool is_known_token(const struct change *change, const struct key_name *name)
 {
-    g_autoptr(GString) text = g_string_new(reason);
+    const struct policy *policy = rules_policy(change->call->services->rules);
+    const struct subject *subject = &change->subject;
+    return policy_find(policy, &policy->tiers[TIER_TOKEN].entries, name->bytes, name->size) ||
+           (subject->has_key && subject->key.tier == TIER_TOKEN &&
+            memcmp(name->bytes, subject->key.name.bytes, KEY_DIGEST_SIZE) == 0);
+}
+
+static gboolean hide_word(const GMatchInfo *match, GString *text, void *change)
+{
+    g_autofree char *word = g_match_info_fetch(match, 0);
+    struct key_name name;
+    char shown[KEY_SHOWN_MAX];
+    key_name_of_text(&name, TIER_TOKEN, word, strlen(word));
+    key_show(TIER_TOKEN, &name, shown);
+    g_string_append(text, is_known_token(change, &name) ? shown : word);
+    return FALSE;
+}
+
+/* People paste a leaked key into the reason for blocking it. Which marks are part of a key and
+ * which stand round it is not known, so words are cut in several ways. */
+static char *hide_secrets(struct change *change, const char *reason)
+{
+    static const char *const word_patterns[] = {"\\S+", "(?:[A-Za-z0-9_+/-]|\\.(?=\\w))+=*",
+                                                "[A-Za-z0-9_-]+"};
+    g_autoptr(GString) plain = g_string_new(reason);
     char shown[KEY_SHOWN_MAX];
     if (change->secret) {
         key_show(TIER_TOKEN, &change->subject.key.name, shown);
-        g_string_replace(text, change->secret, shown, 0);
+        g_string_replace(plain, change->secret, shown, 0);
     }
-    return g_utf8_make_valid(text->str, -1);
+    char *text = g_utf8_make_valid(plain->str, -1);
+    for (size_t i = 0; i < G_N_ELEMENTS(word_patterns) && text && *text; i++) {
+        g_autoptr(GRegex) words = g_regex_new(word_patterns[i], 0, 0, NULL);
+        g_autofree char *before = text;
+        text = g_regex_replace_eval(words, before, -1, 0, 0, hide_word, change, NULL);
+    }
+    return text ? text : g_strdup("");
 }
 
 static bool check_note(const Slotgate__Note *note, GError **error)
@@ -91,7 +120,7 @@ struct change *change_begin(struct call *call, enum change_scope scope,
         return NULL;
     }
     change->secret = secret_of(given, &change->subject);
-    change->reason = hide_secret(change, note->reason);
+    change->reason = hide_secrets(change, note->reason);
     if (note->id.len)
         change->id = (slotgate_text){text_of(note->id), note->id.len};
     return change;
@@ -107,6 +136,14 @@ void change_describe(struct change *change, const char *format, ...)
     va_end(arguments);
 }
 
+const char *change_amount(uint64_t value, enum unit unit, char text[AMOUNT_TEXT_MAX])
+{
+    amount_format(value, unit, text);
+    if (unit == UNIT_REQUESTS)
+        g_strlcat(text, " requests", AMOUNT_TEXT_MAX);
+    return text;
+}
+
 void change_free(struct change *change)
 {
     g_clear_pointer(&change->record, override_free);
@@ -114,6 +151,8 @@ void change_free(struct change *change)
     g_clear_pointer(&change->others, g_ptr_array_unref);
     g_string_free(change->detail, TRUE);
     g_free(change->reason);
+    g_free(change->warning);
+    g_free(change->refusal);
     g_free(change->secret);
     g_free(change);
 }
@@ -151,6 +190,7 @@ bool change_store(const struct change *change, bool *repeated, GError **error)
         .action = change->action,
         .detail = change->detail->str,
         .reason = change->reason,
+        .refusal = change->refusal,
         .caller = name,
         .id = change->id,
     };
@@ -208,6 +248,7 @@ void change_answer(const struct change *change, bool repeated)
             reply_label(call, rules_policy(call->services->rules), key->tier, &key->name);
     }
     changed->detail = reply_string(call, change->detail->str);
+    changed->warning = reply_string(call, change->warning);
     changed->repeated = repeated;
     changed->new_token = change->subject.new_token;
 }

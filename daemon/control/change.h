@@ -3,6 +3,7 @@
 #pragma once
 
 #include "daemon/control/subject.h"
+#include "proto/amount.h"
 
 enum { CHANGE_REASON_MAX = 1024, CHANGE_ID_MAX = 256 };
 
@@ -16,7 +17,9 @@ typedef struct change {
     struct override *record, *previous; /* the handler edits the first */
     GString *detail;                    /* for the audit trail; never the key's name */
     char *reason;
-    char *secret; /* the token's text, to keep out of what is stored; or NULL */
+    char *warning; /* for the answer; or NULL */
+    char *refusal; /* why it cannot be made, unless its id shows that it has been; or NULL */
+    char *secret;  /* the token's text, to keep out of what is stored; or NULL */
     slotgate_text id;
     bool tops_up;      /* so its limits change, although its plan and list do not */
     bool forgets;      /* the key goes from the segment and the books too */
@@ -38,6 +41,8 @@ struct change *change_begin(struct call *call, enum change_scope scope,
                             GError **error);
 /* Adds a clause to the detail. */
 G_GNUC_PRINTF(2, 3) void change_describe(struct change *change, const char *format, ...);
+/* An amount with its unit, for a detail. Returns `text`. */
+const char *change_amount(uint64_t value, enum unit unit, char text[AMOUNT_TEXT_MAX]);
 /* Validates, stores and applies the record, and fills in the call's answer. */
 bool change_commit(struct change *change, GError **error);
 /* The same for the emergency switch, which takes effect even if it cannot be stored. */

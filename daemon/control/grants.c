@@ -180,8 +180,7 @@ static bool read_amount(struct change *change, const char *text, struct amount *
                          "\"5 USD\"");
     if (amount->value == 0)
         return CALL_FAIL(error, INVALID, "the amount must be above zero");
-    change_describe(change, "%s%s", amount_format(amount->value, amount->unit, shown),
-                    amount->unit == UNIT_REQUESTS ? " requests" : "");
+    change_describe(change, "%s", change_amount(amount->value, amount->unit, shown));
     return true;
 }
 
@@ -225,6 +224,26 @@ bool handle_topup(struct call *call, GError **error)
     return true;
 }
 
+static bool draws_on_credit(const struct key_state *state, enum unit unit)
+{
+    for (size_t at = 0; at < state->limit_count; at++)
+        if (state->limits[at].limit->spill == SPILL_CREDIT && state->limits[at].limit->unit == unit)
+            return true;
+    return false;
+}
+
+/* The balance may be short just because this very change was made before, so the ledger decides. */
+static void remove_credit(struct change *change, const struct policy_grant *paid, uint64_t unspent)
+{
+    char shown[AMOUNT_TEXT_MAX];
+    if (paid->added <= unspent)
+        override_take_grant(change->record, paid);
+    else
+        change->refusal =
+            g_strdup_printf("only %s of the key's credit is unspent; remove that much or less",
+                            change_amount(unspent, shape_unit(paid->shape), shown));
+}
+
 bool handle_credit(struct call *call, GError **error)
 {
     const Slotgate__Credit *credit = call->request->credit;
@@ -234,5 +253,16 @@ bool handle_credit(struct call *call, GError **error)
         return false;
     uint32_t quota = shape_make(KIND_QUOTA, amount.unit, PERIOD_LIFETIME, SPILL_REJECT, 0);
     struct policy_grant paid = {shape_of_spill(quota, SPILL_CREDIT), FOREVER, 0, amount.value, 0};
+    struct key_state state;
+    inspect_key(call->services->segment, &change->subject.key, &state);
+    if (credit->remove) {
+        g_string_prepend(change->detail, "removed ");
+        remove_credit(change, &paid, state.credit[amount.unit].remaining);
+        return change_commit(change, error);
+    }
+    if (!draws_on_credit(&state, amount.unit))
+        change->warning = g_strdup_printf(
+            "No quota of the key draws on credit in %s yet: that needs when_spent = \"credit\".",
+            unit_names[amount.unit]);
     return grant(change, paid, error) && change_commit(change, error);
 }

@@ -84,6 +84,8 @@ static Slotgate__ReportRow *describe_row(struct call *call, const struct policy 
     row->overage_requests = total->overage_requests;
     row->credit_tokens = total->credit_tokens;
     row->credit_cost = reply_money(call, total->credit_cost);
+    row->credit_requests = total->credit_requests;
+    row->unpriced_tokens = booked->unpriced_tokens;
     return row;
 }
 
@@ -112,9 +114,13 @@ bool handle_report(struct call *call, GError **error)
         return CALL_FAIL(error, INVALID, "a report is per hour, day, month or billing");
     struct report report = {call, {.by = by, .interval = interval}};
     struct page_query *page = &report.query.page;
-    return span_read(call, given->from, given->to, page, error) &&
-           read_booked_key(call, given->subject, page, error) &&
-           reply_read_cursor(given->cursor, &page->cursor, error) &&
+    if (!span_read(call, given->from, given->to, page, error) ||
+        !read_booked_key(call, given->subject, page, error))
+        return false;
+    /* So that one key's rows bear its name. */
+    if (page->has_key && by == TIER_GLOBAL)
+        report.query.by = page->key.tier;
+    return reply_read_cursor(given->cursor, &page->cursor, error) &&
            books_ask(call->services, BOOKS_REPORT, &report.query, take_report, &report, error);
 }
 
@@ -152,6 +158,7 @@ static Slotgate__LineItem *describe_item(struct call *call, const struct line_it
     item->overage_requests = amounts->overage_requests;
     item->credit_tokens = amounts->credit_tokens;
     item->credit_cost = reply_money(call, amounts->credit_cost);
+    item->credit_requests = amounts->credit_requests;
     item->estimated = booked->estimated;
     item->reversal = booked->reversal;
     item->corrects = booked->corrects;

@@ -2,6 +2,7 @@
 #include "daemon/config/datetime.h"
 #include "daemon/control/change.h"
 #include "daemon/control/handlers.h"
+#include "daemon/ledger/jobs.h"
 #include "daemon/policy/tokens.h"
 #include "daemon/tiers.h"
 
@@ -115,19 +116,21 @@ static bool set_label(struct change *change, ProtobufCBinaryData text, GError **
     return true;
 }
 
-/* The audit trail does not name the owner, whom `forget` could not then remove from it. */
-static bool set_owner(struct change *change, const char *what, GBytes **owner,
+static bool set_owner(struct change *change, enum tier tier, GBytes **owner,
                       ProtobufCBinaryData text, GError **error)
 {
-    if (!subject_check_size(what, text, error))
+    struct key_name name;
+    if (!subject_check_size(tier_name(tier), text, error))
         return false;
     g_clear_pointer(owner, g_bytes_unref);
     *owner = g_bytes_new(text.data, text.len);
-    change_describe(change, "%s", what);
+    key_name_of_text(&name, tier, text_of(text), text.len);
+    g_autofree char *clause = ledger_owner_clause(tier, &name);
+    change_describe(change, "%s", clause);
     return true;
 }
 
-/* Likewise, it does not give the address. */
+/* The audit trail does not give the address, which `forget` could not then remove from it. */
 static bool set_contact(struct change *change, const char *address, GError **error)
 {
     if (!change->subject.has_key)
@@ -151,8 +154,8 @@ static bool apply_settings(struct change *change, const Slotgate__Set *set, GErr
            (!*set->priority || set_priority(change, set->priority, error)) &&
            (!*set->contact || set_contact(change, set->contact, error)) &&
            (!set->has_name_case || set_label(change, set->name, error)) &&
-           (!set->has_user_case || set_owner(change, "user", &record->user, set->user, error)) &&
-           (!set->has_pool_case || set_owner(change, "pool", &record->pool, set->pool, error));
+           (!set->has_user_case || set_owner(change, TIER_USER, &record->user, set->user, error)) &&
+           (!set->has_pool_case || set_owner(change, TIER_POOL, &record->pool, set->pool, error));
 }
 
 static void describe_tier(struct change *change)

@@ -5,6 +5,7 @@
 #include "daemon/defence/event_log.h"
 #include "daemon/defence/measures.h"
 #include "daemon/log.h"
+#include "daemon/segment/inspect.h"
 #include "proto/amount.h"
 
 #define DURATION_MAX_MS (UINT64_C(3660) * 86400 * 1000)
@@ -165,6 +166,17 @@ static GPtrArray *disown_tokens(const struct overrides *overrides, const struct 
     return tokens;
 }
 
+static void describe_dropped_credit(struct change *change)
+{
+    struct key_state state;
+    char shown[AMOUNT_TEXT_MAX];
+    inspect_key(change->call->services->segment, &change->subject.key, &state);
+    for (enum unit unit = 0; unit < UNIT_COUNT; unit++)
+        if (state.credit[unit].remaining)
+            change_describe(change, "dropped %s of unspent credit",
+                            change_amount(state.credit[unit].remaining, unit, shown));
+}
+
 bool handle_forget(struct call *call, GError **error)
 {
     const Slotgate__Forget *forget = call->request->forget;
@@ -173,6 +185,7 @@ bool handle_forget(struct call *call, GError **error)
         return false;
     if (change->subject.key.tier == TIER_GLOBAL)
         return CALL_FAIL(error, INVALID, "the global tier has no key to forget; try reset");
+    describe_dropped_credit(change);
     override_clear(change->record);
     change->forgets = true;
     const struct key *key = &change->subject.key;

@@ -7,14 +7,16 @@
     "SELECT number, at_ms, key, action, detail, reason, caller, id FROM audit WHERE " condition    \
     " AND number > ?2 AND at_ms >= ?3 AND at_ms < ?4 ORDER BY number"
 
-/* A key that has since been forgotten can no longer be compared, so it matches any. */
+/* A key that has since been forgotten can no longer be compared, so it matches any. The detail of a
+ * forget tells what it dropped, which is gone when it is sent again. */
 static bool is_new(struct books *books, const struct ledger_change *change, struct outcome *outcome)
 {
     if (!change->id.data)
         return true;
     sqlite3_stmt *row =
         database_query(books->database,
-                       "SELECT action = ? AND detail = ? AND (key = ? OR (key AND name IS NULL))"
+                       "SELECT action = ? AND (detail = ? OR action = 'forget')"
+                       " AND (key = ? OR (key AND name IS NULL))"
                        " FROM audit LEFT JOIN keys ON keys.id = key WHERE audit.id = ?",
                        WITH(TEXT(change->action), TEXT(change->detail),
                             INTEGER(change->key ? names_find(books->database, change->key) : 0),
@@ -52,8 +54,32 @@ static void write_change(struct books *books, const struct ledger_change *change
 
 void changes_store(struct books *books, const struct ledger_change *change, struct outcome *outcome)
 {
-    if (is_new(books, change, outcome))
+    if (!is_new(books, change, outcome))
+        return;
+    if (change->refusal)
+        outcome_fail(outcome, SLOTGATE_ERROR_INVALID, "%s", change->refusal);
+    else
         write_change(books, change);
+}
+
+char *ledger_owner_clause(enum tier tier, const struct key_name *name)
+{
+    g_autofree char *text = g_utf8_make_valid(name->bytes, name->size);
+    return g_strdup_printf("%s %s", tier_names[tier], text);
+}
+
+/* Commas are put round the detail, so that only a whole clause matches. */
+static void forget_owner(struct database *database, const struct key *key)
+{
+    g_autofree char *clause = ledger_owner_clause(key->tier, &key->name);
+    g_autofree char *named = g_strdup_printf(", %s,", clause);
+    g_autofree char *nameless = g_strdup_printf(", %s forgotten-%" G_GINT64_FORMAT ",",
+                                                tier_names[key->tier], names_find(database, key));
+    database_change(database,
+                    "UPDATE audit SET detail = substr(replace(', ' || detail || ',', ?1, ?2), 3,"
+                    " length(replace(', ' || detail || ',', ?1, ?2)) - 3)"
+                    " WHERE action = 'set' AND instr(', ' || detail || ',', ?1)",
+                    WITH(TEXT(named), TEXT(nameless)));
 }
 
 void changes_forget(struct books *books, const struct ledger_change *change,
@@ -73,6 +99,8 @@ void changes_forget(struct books *books, const struct ledger_change *change,
     database_change(books->database, "DELETE FROM alert_deliveries WHERE tier = ? AND name = ?",
                     key);
     events_forget(books->database, change->key);
+    if (change->key->tier == TIER_USER || change->key->tier == TIER_POOL)
+        forget_owner(books->database, change->key);
     names_forget(books->database, change->key);
     name_cache_clear(books->names);
 }

@@ -67,11 +67,21 @@ static void note_overage(struct entry *entry, const struct charge *charge)
         (entry->flags & ~MARK_OPERATOR_OVERAGE) | (operators ? MARK_OPERATOR_OVERAGE : 0);
 }
 
-static void note_credit(struct booked_amounts *amounts, const struct charge *charge)
+/* Likewise, a customer's credit comes first, so that the operator's never lowers an invoice. */
+static void note_credit(struct entry *entry, const struct charge *charge)
 {
+    struct booked_amounts *amounts = &entry->amounts;
     struct share share = share_of(amounts, charge);
-    amounts->credit_tokens = MAX(amounts->credit_tokens, share.tokens);
-    amounts->credit_cost = MAX(amounts->credit_cost, share.cost);
+    bool operators = !tier_is_customer(charge->tier);
+    bool first = !amounts->credit_tokens && !amounts->credit_cost;
+    if (operators == !!(entry->flags & MARK_OPERATOR_CREDIT))
+        share = (struct share){MAX(amounts->credit_tokens, share.tokens),
+                               MAX(amounts->credit_cost, share.cost)};
+    else if (operators && !first)
+        return;
+    amounts->credit_tokens = share.tokens;
+    amounts->credit_cost = share.cost;
+    entry->flags = (entry->flags & ~MARK_OPERATOR_CREDIT) | (operators ? MARK_OPERATOR_CREDIT : 0);
 }
 
 void entry_apportion(struct entry *entry, const struct charge *charges, size_t count)
@@ -80,7 +90,7 @@ void entry_apportion(struct entry *entry, const struct charge *charges, size_t c
         if (charge->amount && shape_purse(charge->shape) == SPILL_OVERAGE)
             note_overage(entry, charge);
         if (charge->amount && shape_purse(charge->shape) == SPILL_CREDIT)
-            note_credit(&entry->amounts, charge);
+            note_credit(entry, charge);
     }
 }
 

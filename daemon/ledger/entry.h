@@ -12,6 +12,7 @@ enum entry_mark {
     MARK_REVERSAL = 2,
     MARK_UNPRICED = 4,
     MARK_OPERATOR_OVERAGE = 8, /* its overage is of a global, IP or channel quota */
+    MARK_OPERATOR_CREDIT = 16, /* likewise its credit */
 };
 
 /* Nothing but int64_t, in the order of ENTRY_COLUMNS. */
@@ -26,9 +27,9 @@ struct entry {
     "items, requests, input_tokens, output_tokens, cost"
 #define ENTRY_COLUMNS                                                                              \
     ENTRY_PLAIN_COLUMNS ", overage_tokens, overage_cost, overage_billed, overage_requests,"        \
-                        "credit_tokens, credit_cost"
+                        "credit_tokens, credit_cost, credit_requests"
 #define ENTRY_PLAIN_SLOTS "?,?,?,?,?,?,?,?,?,?,?,?"
-#define ENTRY_SLOTS ENTRY_PLAIN_SLOTS ",?,?,?,?,?,?"
+#define ENTRY_SLOTS ENTRY_PLAIN_SLOTS ",?,?,?,?,?,?,?"
 enum { ENTRY_PLAIN_WIDTH = 12, ENTRY_WIDTH = sizeof(struct entry) / sizeof(int64_t) };
 
 /* What one booking added to one quota counter. */

@@ -62,7 +62,8 @@ static bool is_plain(const struct item *item)
 {
     const struct booked_amounts *amounts = &item->entry.amounts;
     return !(item->corrects | item->has_id | amounts->overage_tokens | amounts->overage_cost |
-             amounts->overage_requests | amounts->credit_tokens | amounts->credit_cost);
+             amounts->overage_requests | amounts->credit_tokens | amounts->credit_cost |
+             amounts->credit_requests);
 }
 
 /* Most items need only the plain columns, and binding is a third of the work. */

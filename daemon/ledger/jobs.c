@@ -140,6 +140,7 @@ static struct job *change_job(enum job_kind kind, const struct ledger_change *ch
         .reason = keep_string(job, change->reason),
         .caller = keep_string(job, change->caller),
         .id = change->id,
+        .refusal = change->refusal ? keep_string(job, change->refusal) : NULL,
     };
     keep_text(job, &job->change.id);
     return job;

@@ -62,7 +62,13 @@ struct ledger_change {
     /* A change with an id is stored at most once, ever. It is `repeated` if the id was stored with
      * the same key, action and detail, and otherwise SLOTGATE_ERROR_CONFLICT. */
     slotgate_text id;
+    /* If set, a change that is not repeated fails as SLOTGATE_ERROR_INVALID, with this message. */
+    const char *refusal;
 };
+
+/* "user 42", for g_free: the one way that a detail may name a token's user or pool, since
+ * forgetting that key finds it there. */
+char *ledger_owner_clause(enum tier tier, const struct key_name *name);
 
 void ledger_store_change(struct ledger *ledger, const struct ledger_change *change,
                          ledger_done *done, void *context);

@@ -23,6 +23,7 @@ struct booked_amounts {
     int64_t overage_billed;               /* overage_cost at its multiplier */
     int64_t overage_requests;             /* past a request quota, whether checked or acquired */
     int64_t credit_tokens, credit_cost;   /* drawn from a prepaid balance */
+    int64_t credit_requests;
 };
 
 /* Which records. */
@@ -57,6 +58,7 @@ struct report_row {
     struct booked_name key; /* not present: no split, or usage that named no such key */
     struct booked_amounts total;
     struct booked_amounts estimated; /* the part of the total that no settle has confirmed */
+    int64_t unpriced_tokens;         /* the part whose cost is not known */
 };
 
 /* Items never change. A late settle adds two: a reversal, whose amounts are the estimate's negated,

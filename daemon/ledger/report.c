@@ -11,6 +11,7 @@ struct group {
     struct span span;
     int64_t key;
     struct booked_amounts total, estimated;
+    int64_t unpriced_tokens;
 };
 
 struct report {
@@ -110,7 +111,12 @@ static bool sum_entry(const struct entry *entry, void *context)
     if (summing->for_customers && entry->flags & MARK_OPERATOR_OVERAGE)
         amounts.overage_tokens = amounts.overage_cost = amounts.overage_billed =
             amounts.overage_requests = 0;
+    if (summing->for_customers && entry->flags & MARK_OPERATOR_CREDIT)
+        amounts.credit_tokens = amounts.credit_cost = amounts.credit_requests = 0;
     struct group *group = group_of(summing, entry);
+    if (entry->flags & MARK_UNPRICED)
+        group->unpriced_tokens = sum_saturating(
+            group->unpriced_tokens, sum_saturating(amounts.input_tokens, amounts.output_tokens));
     amounts_add(&group->total, &amounts, 1);
     if (entry->flags & MARK_ESTIMATED)
         amounts_add(&group->estimated, &amounts, 1);
@@ -212,8 +218,10 @@ bool report_page(struct database *database, const struct report *report, size_t 
     size_t end = MIN(first + most, report->groups->len);
     for (size_t i = first; i < end; i++) {
         const struct group *group = report->groups->pdata[i];
-        struct report_row row = {
-            .span = group->span, .total = group->total, .estimated = group->estimated};
+        struct report_row row = {.span = group->span,
+                                 .total = group->total,
+                                 .estimated = group->estimated,
+                                 .unpriced_tokens = group->unpriced_tokens};
         names_show(database, group->key, &row.key);
         g_array_append_val(rows, row);
     }

@@ -9,7 +9,8 @@ enum { APPLICATION_ID = 0x536c6f74 /* "Slot" */ };
     "items INTEGER, requests INTEGER, input_tokens INTEGER, output_tokens INTEGER, cost INTEGER,"  \
     "overage_tokens INTEGER DEFAULT 0, overage_cost INTEGER DEFAULT 0,"                            \
     "overage_billed INTEGER DEFAULT 0, overage_requests INTEGER DEFAULT 0,"                        \
-    "credit_tokens INTEGER DEFAULT 0, credit_cost INTEGER DEFAULT 0"
+    "credit_tokens INTEGER DEFAULT 0, credit_cost INTEGER DEFAULT 0,"                              \
+    "credit_requests INTEGER DEFAULT 0"
 
 #define ID_DEFINITIONS                                                                             \
     "id BLOB, scope INTEGER, booked_at INTEGER, input_tokens INTEGER,"                             \

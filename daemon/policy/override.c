@@ -115,6 +115,16 @@ bool override_add_grant(struct override *record, const struct policy_grant *gran
     return true;
 }
 
+void override_take_grant(struct override *record, const struct policy_grant *grant)
+{
+    struct policy_grant *known = find_grant(record, grant);
+    if (!known)
+        return;
+    known->added -= MIN(known->added, grant->added);
+    if (!known->added && !known->forgiven)
+        g_array_remove_index(record->grants, (guint)(known - grant_at(record, 0)));
+}
+
 bool override_is_set(const struct override *record)
 {
     return record->listed || record->plan || record->limits || record->label || record->user ||

@@ -84,6 +84,8 @@ void override_block(struct override *record, uint32_t until, const char *reason)
 /* Adds `added` and `forgiven` to the grant with the same shape, end and tag, which it makes if need
  * be. Credit ends at FOREVER. Fails, and changes nothing, if a sum would pass AMOUNT_MAX. */
 bool override_add_grant(struct override *record, const struct policy_grant *grant, GError **error);
+/* Takes up to `added` back from that grant, and drops it if nothing is left. */
+void override_take_grant(struct override *record, const struct policy_grant *grant);
 
 /* Whether `set` has left anything but an anchor. */
 bool override_is_set(const struct override *record);

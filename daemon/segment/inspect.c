@@ -8,7 +8,8 @@
 static struct purse_state purse_of(const struct claim *claim)
 {
     uint64_t forgiven = claim->tally.forgiven;
-    return (struct purse_state){.limit = claim->capacity - forgiven,
+    bool unbounded = claim->capacity == AMOUNT_MAX;
+    return (struct purse_state){.limit = unbounded ? AMOUNT_MAX : claim->capacity - forgiven,
                                 .used = amount_left(claim->tally.used, forgiven),
                                 .held = claim->tally.held,
                                 .remaining = claim->room};

@@ -211,5 +211,8 @@ class Admin:
         which = {"quota": quota, "model": model}
         return self.call("topup", tier=tier, key=key, amount=amount, **which, **note)
 
-    def credit(self, tier: Tier, key: Key, amount: str | Decimal, **note: Key) -> Answer:
-        return self.call("credit", tier=tier, key=key, amount=amount, **note)
+    def credit(
+        self, tier: Tier, key: Key, amount: str | Decimal, *, remove: bool = False, **note: Key
+    ) -> Answer:
+        """With `remove`, takes that much of the unspent balance back."""
+        return self.call("credit", tier=tier, key=key, amount=amount, remove=remove, **note)
