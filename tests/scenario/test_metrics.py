@@ -131,7 +131,8 @@ def test_leases_workers_and_bookings(daemon):
 
 
 def series(daemon, prefix):
-    return {name[len(prefix) :]: n for name, n in daemon.metrics().items() if name.startswith(prefix)}
+    served = daemon.metrics().items()
+    return {name[len(prefix) :]: n for name, n in served if name.startswith(prefix)}
 
 
 def test_tokens_cost_and_open_leases_by_model_and_channel(daemon):

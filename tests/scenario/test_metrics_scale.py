@@ -1,4 +1,4 @@
-"""Hot keys, scrapes, pauses and idle cost at a million keys that have quotas. `-s` shows figures."""
+"""Hot keys, scrapes and idle cost at a million keys that have quotas. `-s` shows the figures."""
 
 import hashlib
 import os
