@@ -34,13 +34,27 @@ static int conclude(struct call *call, int result, slotgate_decision *decision)
     return result;
 }
 
+/* Runs the call that call_start has set up, again if the policy changes under it. A thread's
+ * worker stays where it is. */
+static int decide(slotgate *gate, struct call *call)
+{
+    int result;
+    while (unlikely((result = call_decide(call)) == CALL_OUTDATED)) {
+        worker_leave(call->worker);
+        if (!gate_enter(gate))
+            return SLOTGATE_ERROR_NO_SEGMENT;
+    }
+    return result;
+}
+
 /* Apart, so that an express check does not set up a call's large frame. */
-__attribute__((noinline)) static int
-check_in_full(struct worker *worker, const slotgate_request *request, slotgate_decision *decision)
+__attribute__((noinline)) static int check_in_full(slotgate *gate, struct worker *worker,
+                                                   const slotgate_request *request,
+                                                   slotgate_decision *decision)
 {
     struct call call;
     call_start(&call, worker, request, CALL_CHECK);
-    int result = call_decide(&call);
+    int result = decide(gate, &call);
     if (likely(result >= 0))
         call_count(&call);
     return conclude(&call, result, decision);
@@ -52,7 +66,8 @@ int slotgate_check(slotgate *gate, const slotgate_request *request, slotgate_dec
     if (unlikely(!worker))
         return fail(SLOTGATE_ERROR_NO_SEGMENT, request, decision);
     int result = worker->has_lanes ? express_check(worker, request, decision) : EXPRESS_DECLINED;
-    return likely(result != EXPRESS_DECLINED) ? result : check_in_full(worker, request, decision);
+    return likely(result != EXPRESS_DECLINED) ? result
+                                              : check_in_full(gate, worker, request, decision);
 }
 
 /* How long to sleep before the next try, or 0 if no try before the deadline can pass. */
@@ -70,6 +85,7 @@ static void issue_ticket(const struct call *call, struct ticket *ticket)
 {
     const struct price *price = call->price;
     ticket->standing = TICKET_OPEN;
+    ticket->updated = false;
     ticket->segment_id = call->worker->policy->geometry.segment_id;
     ticket->serial = call->lease.record->serial;
     ticket->channel_serial = 0;
@@ -94,7 +110,7 @@ int slotgate_acquire(slotgate *gate, const slotgate_request *request, slotgate_d
         if (!deadline)
             deadline = worker->now + request->wait_ms * NS_PER_MS;
         call_start(&call, worker, request, CALL_ACQUIRE);
-        int result = call_decide(&call);
+        int result = decide(gate, &call);
         uint64_t pause_ns = result > 0 ? pause_before_retry(&call, deadline) : 0;
         if (result == 0)
             issue_ticket(&call, ticket_of(lease));
@@ -169,7 +185,7 @@ int slotgate_reroute(slotgate *gate, slotgate_lease *lease, const slotgate_reque
     struct call call;
     call_start(&call, worker, &leased, CALL_REROUTE);
     call.avoided_channel = ticket->channel_tag;
-    if ((result = call_decide(&call)) == 0)
+    if ((result = decide(gate, &call)) == 0)
         result = move_lease(&call, ticket);
     conclude(&call, result, decision);
     if (decision)

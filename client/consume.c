@@ -34,7 +34,7 @@ static Slotgate__Tokens tokens_of(const slotgate_usage *usage)
     tokens.cache_read_tokens = usage->cache_read_tokens;
     tokens.cache_write_tokens = usage->cache_write_tokens;
     tokens.reasoning_tokens = usage->reasoning_tokens;
-    if (usage->has_cost) {
+    if (usage_has_cost(usage)) {
         tokens.has_cost_case = SLOTGATE__TOKENS__HAS_COST_COST_NANODOLLARS;
         tokens.cost_nanodollars = usage->cost_nanodollars;
     }

@@ -2,6 +2,7 @@
 #include "client/gate.h"
 
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -135,6 +136,17 @@ struct worker *gate_enter_slowly(slotgate *gate)
     return &thread->worker;
 }
 
+struct worker *gate_enter_for_lease(slotgate *gate)
+{
+    struct worker *worker = gate_enter(gate);
+    struct gate_thread *thread = likely(worker) ? NULL : own_thread(gate);
+    if (thread && thread->attachment) {
+        worker = &thread->worker;
+        worker_read_clock(worker);
+    }
+    return worker;
+}
+
 static int open_on(struct attachment *attachment, const char *socket_path, slotgate **result)
 {
     static _Atomic uint64_t gates_opened;
@@ -156,6 +168,11 @@ int slotgate_open(const char *socket_path, slotgate **gate)
     struct attachment *attachment;
     *gate = NULL;
     socket_path = exchange_socket_path(socket_path);
+    /* The process may change its folder later. */
+    char folder[PATH_MAX], absolute[2 * PATH_MAX];
+    if (socket_path[0] != '/' && getcwd(folder, sizeof folder) &&
+        snprintf(absolute, sizeof absolute, "%s/%s", folder, socket_path) > 0)
+        socket_path = absolute;
     int result = attachment_open(socket_path, &attachment);
     return result < 0 ? result : open_on(attachment, socket_path, gate);
 }

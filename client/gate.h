@@ -40,6 +40,9 @@ ALWAYS_INLINE struct worker *gate_enter(slotgate *gate)
     return gate_enter_slowly(gate);
 }
 
+/* As gate_enter, but on an old policy if the new one cannot be mapped: enough to end a lease. */
+struct worker *gate_enter_for_lease(slotgate *gate);
+
 const char *gate_socket_path(const slotgate *gate);
 /* This thread's own descriptor for the socket, -1 when not connected. NULL with the error set. */
 int *gate_connection(slotgate *gate);

@@ -12,7 +12,7 @@ int usage_to_counts(const slotgate_usage *usage, struct token_counts *counts)
                               usage->cache_write_tokens, usage->reasoning_tokens};
     uint64_t all = counts->input | counts->output | (counts->input + counts->output) |
                    counts->cache_read | counts->cache_write |
-                   (usage->has_cost ? usage->cost_nanodollars : 0);
+                   (usage_has_cost(usage) ? usage->cost_nanodollars : 0);
     if (all > CALL_AMOUNT_MAX)
         return error_set(SLOTGATE_ERROR_INVALID,
                          "an amount is negative or too large; one call counts less than 2^50");
@@ -33,7 +33,7 @@ static int price_usage(const struct ticket *ticket, const slotgate_usage *usage,
     if (result < 0)
         return result;
     *priced = (struct lease_usage){counts.input, counts.output, ticket->estimate.cost_nanodollars};
-    if (usage->has_cost)
+    if (usage_has_cost(usage))
         priced->cost_nanodollars = usage->cost_nanodollars;
     else if (ticket->price.step_count)
         priced->cost_nanodollars =
@@ -86,12 +86,13 @@ int slotgate_update(slotgate *gate, slotgate_lease *lease, const slotgate_usage 
                                                  : 0;
     if (result < 0)
         return result;
-    struct worker *worker = gate_enter(gate);
+    struct worker *worker = gate_enter_for_lease(gate);
     if (!worker)
         return SLOTGATE_ERROR_NO_SEGMENT;
     bool updated = update_record(worker, ticket, ticket->serial, usage ? &priced : NULL);
     update_record(worker, ticket, ticket->channel_serial, usage ? &priced : NULL);
     worker_leave(worker);
+    ticket->updated |= updated && usage;
     return updated ? 0 : ticket_closed_error();
 }
 
@@ -99,7 +100,7 @@ int slotgate_update(slotgate *gate, slotgate_lease *lease, const slotgate_usage 
 static int settle_record(slotgate *gate, const struct ticket *ticket, uint64_t serial,
                          const struct lease_usage *usage)
 {
-    struct worker *worker = gate_enter(gate);
+    struct worker *worker = gate_enter_for_lease(gate);
     if (!worker)
         return SLOTGATE_ERROR_NO_SEGMENT;
     bool ended = ticket_end_record(worker, ticket, serial, usage);
@@ -160,12 +161,6 @@ int slotgate_abandon(slotgate *gate, slotgate_lease *lease, bool failed)
     struct ticket *ticket = ticket_of(lease);
     if (ticket->standing != TICKET_OPEN)
         return ticket_closed_error();
-    struct worker *worker = gate_enter(gate);
-    if (!worker)
-        return SLOTGATE_ERROR_NO_SEGMENT;
-    struct lease record;
-    bool cancels =
-        failed && ticket_find(worker, ticket, ticket->serial, &record) && !record.state.updated;
-    worker_leave(worker);
-    return settle_ticket(gate, ticket, cancels ? &(struct lease_usage){0} : NULL);
+    return settle_ticket(gate, ticket,
+                         failed && !ticket->updated ? &(struct lease_usage){0} : NULL);
 }

@@ -99,11 +99,11 @@ typedef struct {
     slotgate_text id;    /* acquire, consume: usage with one id is booked once in 7 days */
     uint64_t requests;   /* 0 means 1 */
     uint64_t input_tokens, output_tokens; /* the estimate; with none, acquire holds the default */
-    uint64_t cost_nanodollars;            /* with has_cost: the estimate, in place of a price */
+    uint64_t cost_nanodollars;            /* the estimate, in place of a price */
     uint32_t wait_ms;                     /* acquire: how long to wait for room */
     uint32_t ttl_ms;                      /* acquire: 0 means 10 minutes */
     uint8_t priority;
-    bool has_cost;
+    bool has_cost;     /* a cost of zero is meant as such */
     bool has_estimate; /* an estimate of zero tokens is meant as such */
     bool no_sleep;     /* with wait_ms: return a decision's `pause` rather than sleep through it */
     uint32_t extra_count;
@@ -115,8 +115,8 @@ typedef struct {
     uint64_t input_tokens;  /* all of them, cache reads and writes included */
     uint64_t output_tokens; /* all of them, reasoning included */
     uint64_t cache_read_tokens, cache_write_tokens, reasoning_tokens;
-    uint64_t cost_nanodollars; /* with has_cost: in place of the model's price */
-    bool has_cost;
+    uint64_t cost_nanodollars; /* in place of the model's price */
+    bool has_cost;             /* a cost of zero is meant as such */
     uint8_t spare[47];
 } slotgate_usage;
 

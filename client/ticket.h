@@ -12,7 +12,7 @@ enum ticket_standing {
 };
 
 struct __attribute__((may_alias)) ticket {
-    uint64_t standing;
+    uint32_t standing, updated;
     uint64_t segment_id, serial;
     uint64_t channel_serial; /* after a reroute, the record with the channel's holds */
     uint64_t channel_tag;

@@ -8,7 +8,7 @@
 /* A place in the segment, in units of 16 bytes. 0 is nowhere. */
 typedef uint32_t segment_ref;
 
-enum { SEGMENT_REF_BYTES = 16, EXTENTS_MAX = 12, RING_LEVELS = 3 };
+enum { SEGMENT_REF_BYTES = 16, EXTENTS_MAX = 24, RING_LEVELS = 4 };
 
 enum pool_kind { POOL_KEYS, POOL_CELLS, POOL_RINGS, POOL_KINDS = POOL_RINGS + RING_LEVELS };
 

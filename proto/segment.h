@@ -90,7 +90,7 @@ enum { NAME_NO_MODEL = UINT16_MAX };
 
 static inline uint32_t ring_entries(unsigned level)
 {
-    return level == 0 ? 8 : level == 1 ? 64 : 1024;
+    return level == 0 ? 8 : 16U << 2 * level;
 }
 
 static inline uint32_t pool_block_bytes(unsigned kind)
@@ -163,7 +163,8 @@ union lease_state {
     struct {
         uint64_t phase : 3;
         uint64_t usage_side : 1; /* which of the record's two usages is whole */
-        uint64_t updated : 1, estimated : 1;
+        uint64_t estimated : 1;
+        uint64_t noting : 1; /* an update is writing the other side */
         uint64_t hold_count : 10;
         uint64_t owner : 24; /* see worker_identity */
         uint64_t generation : 24;

@@ -67,3 +67,4 @@ tests_study_study_LDADD = metrics/libmetrics.la $(DAEMON_LIBS) -lm
 .PHONY: study
 study: tests/study/study$(EXEEXT)
 	$(AM_V_at)tests/study/study $(STUDY)
+tests_unit_unit_SOURCES += tests/unit/edges.c

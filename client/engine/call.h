@@ -62,6 +62,7 @@ struct call {
     bool has_cost;
     uint8_t mode;
     uint64_t avoided_channel; /* a tag */
+    uint32_t shares_models; /* a bit for each tier that has no room for another model's counters */
 
     uint32_t roles;   /* a bit for each party present */
     uint32_t notable; /* and for each that was not located plainly */
@@ -87,9 +88,10 @@ static inline void call_start(struct call *call, struct worker *worker,
     call->token = NULL;
     call->counts = (struct token_counts){request->input_tokens, request->output_tokens, 0, 0, 0};
     call->cost_nanodollars = request->cost_nanodollars;
-    call->has_cost = request->has_cost;
+    call->has_cost = request->has_cost || request->cost_nanodollars;
     call->mode = mode;
     call->avoided_channel = 0;
+    call->shares_models = 0;
 }
 
 static inline bool call_has(const struct call *call, unsigned role)
@@ -117,7 +119,11 @@ static inline bool request_is_plainly_valid(const slotgate_request *r)
            !((uintptr_t)r->group.data | r->extra_count);
 }
 
-/* Runs the call to its verdict, and returns as the library's calls do. The hazards stay set. */
+/* The policy changed during the call, which has taken nothing: enter the gate again. */
+enum { CALL_OUTDATED = -101 };
+
+/* Runs the call to its verdict, and returns as the library's calls do, or CALL_OUTDATED. The
+ * hazards stay set. */
 int call_decide(struct call *call);
 
 /* gather.c. These return 0 or an error. */

@@ -18,23 +18,27 @@ static shared_word *find_bucket(const struct worker *worker, struct claim *claim
 
 /* Carries the debt over to the limit's rate. That is written even for a call that is then refused,
  * or the bucket would go on refilling at the old rate. */
-static void convert_bucket(const struct worker *worker, struct claim *claim)
+static bool convert_bucket(const struct worker *worker, struct claim *claim)
 {
     const struct policy_limit *limit = claim->limit;
     uint64_t at = claim->party->changed_at ? claim->party->changed_at : worker->now;
-    while (claim->rate.seen && !rate_owns(&limit->rate, claim->rate.seen) && limit->amount) {
+    while (claim->rate.seen && !rate_owns(&limit->rate, claim->rate.seen)) {
+        /* The word may be at the newer rate, and must not go back. */
+        if (!limit->amount || worker_is_behind(worker))
+            return false;
         uint128 converted = rate_convert(claim->rate.seen, &limit->rate, limit->length_ns, at);
         if (word_swap(claim->rate.word, &claim->rate.seen, converted))
             claim->rate.seen = converted;
     }
+    return true;
 }
 
 ALWAYS_INLINE void weigh_bucket(const struct worker *worker, struct claim *claim)
 {
     const struct rate *rate = &claim->limit->rate;
-    if (unlikely(!rate_owns(rate, claim->rate.seen)))
-        convert_bucket(worker, claim);
-    claim->rate.debt = claim->capacity ? rate_debt(rate, claim->rate.seen, worker->now) : 0;
+    claim->rate.debt = likely(rate_owns(rate, claim->rate.seen)) || convert_bucket(worker, claim)
+                           ? rate_debt(rate, claim->rate.seen, worker->now)
+                           : rate_ticks(rate, claim->capacity);
     claim->room = amount_left(claim->capacity, rate_units_owed(rate, claim->rate.debt));
 }
 
@@ -178,7 +182,7 @@ static bool take_window(const struct worker *worker, struct claim *claim)
 {
     struct window_receipt *receipt = &claim->window.receipt;
     while (!window_try_charge(worker, claim->party->tier, claim->cell, &claim->window.reading,
-                              claim->amount, window_is_exact(claim->limit), receipt)) {
+                              claim->amount, window_exact_amount(claim->limit), receipt)) {
         window_read(worker, claim->cell, &claim->window.reading);
         claim->room = amount_left(claim->capacity, claim->window.reading.used);
         if (claim->amount > claim->room && !claim->forced)

@@ -44,7 +44,8 @@ ALWAYS_INLINE bool prepare_party(struct call *call, enum role role)
     return true;
 }
 
-/* Lists the claims to take, the global key's last, as the most contended. */
+/* Lists the claims to take, the global key's last, as the most contended. Fails if the call is
+ * refused for want of room, or is to be judged again with no counters of the model's own. */
 static bool prepare(struct call *call, struct claim **order, size_t *count)
 {
     size_t global_count = 0;
@@ -58,7 +59,11 @@ static bool prepare(struct call *call, struct claim **order, size_t *count)
             continue;
         if (likely(claim_prepare(call->worker, claim))) {
             order[(*count)++] = claim;
-        } else if (!bear_lack_of_room(call, claim->party)) {
+        } else if (claim->party->whole) {
+            call->shares_models |= 1U << claim->party->tier;
+            return false;
+        } else if (!(claim->limit->flags & LIMIT_SHADOW) &&
+                   !bear_lack_of_room(call, claim->party)) {
             return false;
         } else if (claim_spills(claim)) {
             left--, i++;
@@ -132,7 +137,8 @@ static bool write_lease(struct call *call, struct claim **order, size_t count)
         struct hold *hold =
             claim_needs_hold(order[i]) ? lease_next_hold(call->worker, &cursor) : NULL;
         if (hold)
-            claim_write_hold(call->worker, order[i], hold, (uint8_t)call->lease.state.generation);
+            claim_write_hold(call->worker, order[i], hold,
+                             (uint8_t)lease_generation_of(cursor.record->serial));
     }
     lease_begin_opening(&call->lease);
     return true;
@@ -184,7 +190,7 @@ __attribute__((noinline)) static bool commit_claims(struct call *call)
     size_t count, taken = 0;
     if (!prepare(call, order, &count) ||
         (call->mode != CALL_CHECK && !write_lease(call, order, count)))
-        return true;
+        return call->verdict.refusal.reason;
     while (taken < count && likely(claim_take(call->worker, order[taken])))
         taken++;
     struct pace *pace = taken == count ? take_paces(call) : call->paces + call->pace_count;

@@ -12,8 +12,9 @@ static bool weigh(const struct worker *worker, struct express_window *window, ui
 
 static bool take(const struct worker *worker, struct express_window *window, uint64_t requests)
 {
-    while (unlikely(!window_try_charge(worker, window->tier, window->cell, &window->reading,
-                                       requests, window_is_exact(window->limit), &window->receipt)))
+    while (
+        unlikely(!window_try_charge(worker, window->tier, window->cell, &window->reading, requests,
+                                    window_exact_amount(window->limit), &window->receipt)))
         if (!weigh(worker, window, requests))
             return false;
     return true;

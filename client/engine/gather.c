@@ -277,6 +277,9 @@ struct party *call_narrow(struct call *call, enum role role)
     const struct key_secret *secret = &call->worker->policy->secret;
     const struct party *whole = &call->parties[role];
     unsigned narrow = ROLE_COUNT + role;
+    /* Callers choose models' names, so a flood of those must not lock out the real ones. */
+    if (call->shares_models >> whole->tier & 1)
+        return &call->parties[role];
     if (!call_has(call, narrow)) {
         /* Requests that name no model share one counter, as if it were the empty name. */
         slotgate_text model = call->model.data ? call->model : (slotgate_text){"", 0};

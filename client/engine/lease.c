@@ -190,26 +190,29 @@ bool lease_abort(const struct worker *worker, struct lease *lease, uint32_t hold
     return true;
 }
 
-/* Usage is written to the side not in use and the swap turns it over, so a kill tears nothing. */
-static union lease_state with_usage(struct lease *lease, const struct lease_usage *usage)
+/* Usage is written to the side not in use and a swap turns it over, so a kill tears nothing. An
+ * update first says that it is writing there, since it may be stopped and write late. */
+bool lease_update(struct lease *lease, const struct lease_usage *usage)
 {
     union lease_state next = lease->state;
     if (usage) {
+        next.noting = 1;
+        if (!lease_change(lease, next))
+            return false;
+        next.noting = 0;
         next.usage_side = !next.usage_side;
-        next.updated = 1;
         lease->record->usage[next.usage_side] = *usage;
     }
-    return next;
-}
-
-bool lease_update(struct lease *lease, const struct lease_usage *usage)
-{
-    return lease_change(lease, with_usage(lease, usage));
+    return lease_change(lease, next);
 }
 
 bool lease_end(const struct worker *worker, struct lease *lease, const struct lease_usage *usage)
 {
-    union lease_state ended = with_usage(lease, usage);
+    union lease_state ended = lease->state;
+    if (usage) {
+        ended.usage_side ^= !ended.noting;
+        lease->record->usage[ended.usage_side] = *usage;
+    }
     ended.phase = PHASE_ENDED;
     ended.estimated = !usage;
     if (!lease_change(lease, ended))

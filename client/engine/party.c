@@ -126,7 +126,10 @@ bool party_make_slot(const struct worker *worker, struct party *party)
 {
     if (party->slot)
         return true;
-    if (!(party->slot = table_obtain(worker, party->tier, party->tag, &party->binding)))
+    /* Counters for one model leave room for keys; those that the daemon restores were here first.
+     */
+    bool is_humble = party->whole && !party->named;
+    if (!(party->slot = table_obtain(worker, party->tier, party->tag, is_humble, &party->binding)))
         return false;
     cache_entry(worker, party);
     /* The daemon knows a token only by its name, so every token has one. */

@@ -3,25 +3,35 @@
 
 #include <string.h>
 
-enum { PROBES_MAX = 52, CHOOSY_PROBES = 4 };
+enum { PROBES_MAX = 52, CHOOSY_PROBES = 4, HUMBLE_VACANCIES = 5 };
 
 static const struct pool *pool_of(const struct worker *worker, enum tier tier, unsigned kind)
 {
     return &worker->policy->geometry.tables[tier].pools[kind];
 }
 
+/* A bit for each free block among the two windows from this one. */
+static uint32_t vacancies(struct pool_place home, uint64_t blocks_from_here)
+{
+    uint32_t vacant = pool_match(home.mark, MARK_FREE) |
+                      pool_match(home.mark + MARK_WINDOW, MARK_FREE) << MARK_WINDOW;
+    return blocks_from_here < 2 * MARK_WINDOW ? vacant & ((1U << blocks_from_here) - 1) : vacant;
+}
+
 void *pool_claim(const struct worker *worker, enum tier tier, unsigned kind, uint64_t hash,
-                 uint8_t mark)
+                 uint8_t mark, bool is_humble)
 {
     const struct pool *pool = pool_of(worker, tier, kind);
     uint64_t size = pool_size(pool, pool_extent_count(pool));
     size_t block_bytes = pool_block_bytes(kind);
-    for (unsigned probe = 0; size && probe < PROBES_MAX; probe++) {
+    for (unsigned probe = 0; size && probe < PROBES_MAX;
+         probe++, hash += UINT64_C(0x9e3779b97f4a7c15)) {
         uint64_t index = pool_scale(hash, size);
         const struct extent *extent = pool_extent_of(pool, &index);
         struct pool_place home = pool_place_in(worker, extent, index, block_bytes);
-        uint32_t vacant = pool_match(home.mark, MARK_FREE) |
-                          pool_match(home.mark + MARK_WINDOW, MARK_FREE) << MARK_WINDOW;
+        uint32_t vacant = vacancies(home, extent->count - index);
+        if (is_humble && __builtin_popcount(vacant) < HUMBLE_VACANCIES)
+            continue;
         /* A cell's key may need more, so it prefers the start of a gap with room for them. */
         uint32_t roomy = vacant & vacant >> 1 & vacant >> 2 & vacant >> 3;
         if (kind == POOL_CELLS && (roomy || probe < CHOOSY_PROBES))
@@ -29,11 +39,9 @@ void *pool_claim(const struct worker *worker, enum tier tier, unsigned kind, uin
         for (; vacant; vacant &= vacant - 1) {
             unsigned step = (unsigned)__builtin_ctz(vacant);
             uint8_t expected = MARK_FREE;
-            if (index + step < extent->count &&
-                atomic_compare_exchange_strong(&home.mark[step], &expected, mark))
+            if (atomic_compare_exchange_strong(&home.mark[step], &expected, mark))
                 return home.block + step * block_bytes;
         }
-        hash += UINT64_C(0x9e3779b97f4a7c15);
     }
     return NULL;
 }

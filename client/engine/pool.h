@@ -64,9 +64,10 @@ pool_match(const _Atomic uint8_t *marks, uint8_t mark)
 #endif
 }
 
-/* A zeroed block, or NULL. A kill before the caller links it loses that one block. */
+/* A zeroed block, or NULL. A kill before the caller links it loses that one block. A humble claim
+ * leaves about the last tenth of the pool to others. */
 void *pool_claim(const struct worker *worker, enum tier tier, unsigned kind, uint64_t hash,
-                 uint8_t mark);
+                 uint8_t mark, bool is_humble);
 /* That very block, if it is one of this pool and free; otherwise NULL. */
 void *pool_claim_block(const struct worker *worker, enum tier tier, unsigned kind, void *block);
 /* The mark of a block, or NULL if `block` is not one of this pool. */

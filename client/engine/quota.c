@@ -259,8 +259,9 @@ ALWAYS_INLINE bool still_fits(const struct worker *worker, struct claim *claim, 
         return false;
     uint64_t total = tally_value_in(taken, label) + tally_value_in(other, label) + claim->amount;
     if (unlikely(claim->is_spill)) {
-        read_tallies(worker, claim - 1);
-        total += overhang_of(claim - 1);
+        struct claim quota = claim[-1];
+        read_tallies(worker, &quota);
+        total += overhang_of(&quota);
     }
     /* Even a forced call gives a quota that spills no more than fits. */
     return total <= usable_of(claim) || claim->amount == 0 ||

@@ -70,7 +70,7 @@ bool table_revive(struct key_slot *slot, uint64_t *binding)
 /* A slot that is tagged and never pushed, after a kill or a lost race, is idle like any other, and
  * the keeper takes it back. */
 struct key_slot *table_obtain(const struct worker *worker, enum tier tier, uint64_t tag,
-                              uint64_t *binding)
+                              bool is_humble, uint64_t *binding)
 {
     _Atomic segment_ref *bucket = table_bucket(worker, tier, tag);
     struct key_slot *fresh = NULL;
@@ -78,7 +78,8 @@ struct key_slot *table_obtain(const struct worker *worker, enum tier tier, uint6
         segment_ref head = atomic_load(bucket);
         struct key_slot *slot = find_in_chain(worker, head, tag, binding);
         if (!slot) {
-            if (!fresh && !(fresh = pool_claim(worker, tier, POOL_KEYS, tag, table_mark(tag))))
+            if (!fresh &&
+                !(fresh = pool_claim(worker, tier, POOL_KEYS, tag, table_mark(tag), is_humble)))
                 return NULL;
             atomic_store_explicit(&fresh->chain, head, memory_order_relaxed);
             atomic_store_explicit(&fresh->tag, tag, memory_order_release);
@@ -101,7 +102,7 @@ static void *claim_cell(const struct worker *worker, enum tier tier, struct key_
     struct cell *before = worker_cell(worker, last ? last : atomic_load(&slot->name));
     void *cell = before ? pool_claim_block(worker, tier, POOL_CELLS, before + 1) : NULL;
     uint64_t tag = atomic_load_explicit(&slot->tag, memory_order_relaxed);
-    return cell ? cell : pool_claim(worker, tier, POOL_CELLS, tag, MARK_TAKEN);
+    return cell ? cell : pool_claim(worker, tier, POOL_CELLS, tag, MARK_TAKEN, false);
 }
 
 struct cell *table_obtain_cell(const struct worker *worker, enum tier tier, struct key_slot *slot,

@@ -73,7 +73,7 @@ struct key_slot *table_find(const struct worker *worker, enum tier tier, uint64_
 bool table_revive(struct key_slot *slot, uint64_t *binding);
 /* Finds and revives the tag's slot, or makes it. NULL if the tier has no room. */
 struct key_slot *table_obtain(const struct worker *worker, enum tier tier, uint64_t tag,
-                              uint64_t *binding);
+                              bool is_humble, uint64_t *binding);
 
 /* A key's older cells tend to lie just before its newest. */
 static inline void table_prefetch_cells(const struct worker *worker, struct key_slot *slot)

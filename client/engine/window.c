@@ -17,10 +17,10 @@ union entry {
     struct {
         uint64_t total : TOTAL_BITS; /* wraps */
         uint64_t number_low : 10;
-        uint64_t expiry : 54;
+        uint64_t expiry : 53;
         uint64_t number_high : 6;
         uint64_t wrapped : 1; /* number 0 is not the first since the window was last empty */
-        uint64_t rings : 2;   /* how many levels are in use; closed entries go to the last */
+        uint64_t rings : 3;   /* how many levels are in use; closed entries go to the last */
         uint64_t closed : 1;  /* it takes no more charges, and may not be in the ring yet */
     };
 };
@@ -37,12 +37,14 @@ static bool has_expired(union entry entry, uint64_t now)
 
 static uint32_t ring_room(unsigned rings)
 {
-    return rings ? ring_entries(rings - 1) : 0;
+    return rings && rings <= RING_LEVELS ? ring_entries(rings - 1) : 0;
 }
 
 static shared_word *ring_word(const struct worker *worker, struct cell *cell, unsigned level,
                               uint16_t number)
 {
+    if (level >= RING_LEVELS)
+        return NULL;
     segment_ref ref = atomic_load_explicit(&cell->window.rings[level], memory_order_acquire);
     shared_word *ring = worker_block(worker, ref, pool_block_bytes(POOL_RINGS + level));
     return ring ? &ring[number & (ring_entries(level) - 1)] : NULL;
@@ -182,6 +184,22 @@ uint64_t window_time_of(const struct worker *worker, struct cell *cell,
     return window_empty_at(best.bits);
 }
 
+static bool obtain_ring(const struct worker *worker, enum tier tier, struct cell *cell,
+                        unsigned level)
+{
+    if (level >= RING_LEVELS)
+        return false;
+    if (atomic_load(&cell->window.rings[level]))
+        return true;
+    uint64_t hash = worker_ref(worker, cell) * UINT64_C(0x9e3779b97f4a7c15);
+    void *ring = pool_claim(worker, tier, POOL_RINGS + level, hash, MARK_TAKEN, false);
+    segment_ref none = 0;
+    if (ring && !atomic_compare_exchange_strong(&cell->window.rings[level], &none,
+                                                worker_ref(worker, ring)))
+        pool_free(worker, tier, POOL_RINGS + level, ring);
+    return ring;
+}
+
 /* How many levels of ring the newest entry needs in order to close, or 0 if it cannot. */
 static unsigned rings_to_close(const struct worker *worker, enum tier tier, struct cell *cell,
                                union entry newest, uint32_t live)
@@ -189,20 +207,7 @@ static unsigned rings_to_close(const struct worker *worker, enum tier tier, stru
     bool has_base = newest.wrapped || live <= number_of(newest);
     if (live + has_base <= ring_room(newest.rings))
         return newest.rings;
-    unsigned level = newest.rings;
-    if (level == RING_LEVELS)
-        return 0;
-    if (!atomic_load(&cell->window.rings[level])) {
-        uint64_t hash = worker_ref(worker, cell) * UINT64_C(0x9e3779b97f4a7c15);
-        void *ring = pool_claim(worker, tier, POOL_RINGS + level, hash, MARK_TAKEN);
-        segment_ref none = 0;
-        if (!ring)
-            return 0;
-        if (!atomic_compare_exchange_strong(&cell->window.rings[level], &none,
-                                            worker_ref(worker, ring)))
-            pool_free(worker, tier, POOL_RINGS + level, ring);
-    }
-    return level + 1;
+    return obtain_ring(worker, tier, cell, newest.rings) ? newest.rings + 1U : 0;
 }
 
 /* Copies a closed entry to the ring and returns the entry to follow it. Anyone may, so a kill after
@@ -224,10 +229,19 @@ static union entry file_closed(const struct worker *worker, struct cell *cell, u
     return next;
 }
 
-static uint64_t expiry_of_new_entry(uint64_t needed, uint64_t length_ns, bool exact)
+/* A window that is outgrowing its ring, and can get no larger one, spreads the last quarter of the
+ * ring over its whole length. */
+__attribute__((noinline)) static uint64_t
+expiry_of_new_entry(const struct worker *worker, enum tier tier, struct cell *cell, unsigned rings,
+                    uint32_t live, uint32_t exact_amount, uint64_t needed)
 {
-    if (!exact)
+    uint64_t length_ns = cell->window.length_ns;
+    uint32_t room = ring_room(rings), spare = room / 4;
+    if (!exact_amount)
         return needed + amount_left(length_ns / COARSE_ENTRIES >> TICK_SHIFT, 1);
+    if (room >= COARSE_ENTRIES && exact_amount >= room && live + spare >= room &&
+        !obtain_ring(worker, tier, cell, rings))
+        return needed + (length_ns / spare >> TICK_SHIFT);
     if (length_ns < COARSE_ENTRIES * NS_PER_MS)
         return needed;
     return (needed + TICKS_PER_MS - 1) / TICKS_PER_MS * TICKS_PER_MS;
@@ -258,7 +272,7 @@ __attribute__((noinline)) static bool open_entry(const struct worker *worker, en
 }
 
 bool window_try_charge(const struct worker *worker, enum tier tier, struct cell *cell,
-                       struct window_reading *reading, uint64_t amount, bool exact,
+                       struct window_reading *reading, uint64_t amount, uint32_t exact_amount,
                        struct window_receipt *receipt)
 {
     uint64_t length_ns = cell->window.length_ns;
@@ -271,7 +285,8 @@ bool window_try_charge(const struct worker *worker, enum tier tier, struct cell 
         seen = last;
         next = opened;
         if (next.expiry < needed)
-            next.expiry = expiry_of_new_entry(needed, length_ns, exact);
+            next.expiry = expiry_of_new_entry(worker, tier, cell, next.rings, reading->live,
+                                              exact_amount, needed);
     }
     next.total += amount;
     if (!word_swap(&cell->word, &seen.bits, next.bits))
@@ -289,8 +304,8 @@ void window_force_charge(const struct worker *worker, enum tier tier, struct cel
     do
         window_read(worker, cell, &reading);
     while (!window_try_charge(worker, tier, cell, &reading,
-                              amount_least(amount, amount_left(TOTAL_MASK / 2, reading.used)),
-                              false, &receipt));
+                              amount_least(amount, amount_left(TOTAL_MASK / 2, reading.used)), 0,
+                              &receipt));
 }
 
 /* Takes the amount off each total from its own entry on, which moves it later one entry at a time,

@@ -3,7 +3,7 @@
  * The newest entry is the cell's word, so a charge that joins it is one swap. Usage is that total
  * less the total of the last entry that has expired. Older entries lie in a ring, which grows with
  * the key's traffic. Up to 1,000 requests, an entry spans a millisecond; otherwise 2% of the
- * length. With no room for a ring, charges join the newest entry and prolong it, which is safe. */
+ * length. With no room for a larger ring, entries span longer, which is safe. */
 #pragma once
 
 #include "client/engine/worker.h"
@@ -33,7 +33,7 @@ uint64_t window_empty_at(uint128 word);
 
 /* Charges on top of the reading, or fails if the window has changed since. */
 bool window_try_charge(const struct worker *worker, enum tier tier, struct cell *cell,
-                       struct window_reading *reading, uint64_t amount, bool exact,
+                       struct window_reading *reading, uint64_t amount, uint32_t exact_amount,
                        struct window_receipt *receipt);
 void window_force_charge(const struct worker *worker, enum tier tier, struct cell *cell,
                          uint64_t amount);
@@ -41,7 +41,8 @@ void window_refund(const struct worker *worker, struct cell *cell, struct window
                    uint64_t amount);
 void window_clear(struct cell *cell);
 
-static inline bool window_is_exact(const struct policy_limit *limit)
+/* The amount of a window that is kept to the millisecond, and otherwise 0. */
+static inline uint32_t window_exact_amount(const struct policy_limit *limit)
 {
-    return limit->unit == UNIT_REQUESTS && limit->amount <= 1000;
+    return limit->unit == UNIT_REQUESTS && limit->amount <= 1000 ? (uint32_t)limit->amount : 0;
 }

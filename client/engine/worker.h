@@ -83,6 +83,14 @@ static inline uint64_t worker_read_clock(struct worker *worker)
     return worker->now;
 }
 
+/* Whether a later policy has come into force since the call began. The daemon takes no one's word
+ * for that. */
+static inline bool worker_is_behind(const struct worker *worker)
+{
+    uint32_t ahead = (atomic_load(&worker->header->revision) - worker->revision) & REVISION_MASK;
+    return ahead && ahead < REVISION_MASK / 2 && !worker->wary;
+}
+
 static inline uint64_t worker_unix_ns(const struct worker *worker)
 {
     return worker->now + worker->clock.unix_offset_ns;

@@ -256,22 +256,35 @@ static void note_leased(struct key_slot *slot, void *context)
     search->found |= slot == search->slot;
 }
 
+static void clear_tally(shared_word *tally)
+{
+    for (uint128 seen = word_load(tally);
+         !word_swap(tally, &seen, tally_make(0, 0, tally_stamp(seen)));)
+        continue;
+}
+
+static void clear_cell(struct cell *cell)
+{
+    if (shape_kind(cell->shape) == KIND_WINDOW) {
+        window_clear(cell);
+    } else if (shape_kind(cell->shape) == KIND_RATE) {
+        word_store(&cell->word, 0);
+    } else if (shape_kind(cell->shape) == KIND_QUOTA) {
+        clear_tally(&cell->quota.held);
+        clear_tally(&cell->word);
+        cell->quota.moved = 0;
+    } else if (cell->shape == SHAPE_MEMORY) {
+        cell->memory.plan_id = cell->memory.first_use_at = 0;
+        cell->memory.cooldown_until_ns = 0;
+    }
+}
+
 static void clear_slot(const struct worker *worker, enum tier tier, struct key_slot *slot)
 {
     word_store(&slot->rate, 0);
     unsigned steps = 0;
     for (struct cell *cell = NULL; (cell = table_next_cell(worker, slot, cell, &steps));) {
-        enum kind kind = shape_kind(cell->shape);
-        uint128 seen = word_load(&cell->word);
-        if (kind == KIND_WINDOW)
-            window_clear(cell);
-        else
-            while (!word_swap(&cell->word, &seen,
-                              kind == KIND_QUOTA ? tally_make(0, 0, tally_stamp(seen)) : 0))
-                continue;
-        if (cell->shape == SHAPE_MEMORY ||
-            (kind == KIND_QUOTA && shape_unit(cell->shape) == UNIT_REQUESTS))
-            word_store(&cell->quota.held, 0);
+        clear_cell(cell);
         _Atomic uint8_t *mark = pool_mark_of(worker, tier, POOL_CELLS, cell);
         if (mark)
             *mark = MARK_TAKEN;

@@ -127,7 +127,7 @@ static bool adopt(struct segment *segment, GError **error)
     segment->policy = policy;
     segment->adopted = true;
     return share(segment, segment->file, 0660, error) &&
-           files_back(segment, head.geometry.backed_bytes, error);
+           files_back(segment, head.geometry.backed_bytes, 0, error);
 }
 
 bool files_open(struct segment *segment, GError **error)
@@ -139,7 +139,7 @@ bool files_open(struct segment *segment, GError **error)
     return (segment->file = create_unnamed(segment, 0660, error)) >= 0;
 }
 
-static bool allocate(int file, uint64_t bytes, GError **error)
+static bool allocate(int file, uint64_t bytes, uint64_t bytes_to_leave, GError **error)
 {
     struct stat status;
     struct statvfs room;
@@ -147,6 +147,7 @@ static bool allocate(int file, uint64_t bytes, GError **error)
         return fail(error, "measure", SEGMENT_FOLDER);
     uint64_t more = bytes - MIN(bytes, (uint64_t)status.st_blocks * 512);
     uint64_t free_bytes = (uint64_t)room.f_bavail * room.f_frsize;
+    free_bytes -= MIN(free_bytes, bytes_to_leave);
     /* Asking first spares the host a doomed attempt that fills its memory on the way. */
     int fault = room.f_blocks && more > free_bytes ? ENOSPC : EINTR;
     while (fault == EINTR)
@@ -159,9 +160,9 @@ static bool allocate(int file, uint64_t bytes, GError **error)
     return !fault;
 }
 
-bool files_back(struct segment *segment, uint64_t bytes, GError **error)
+bool files_back(struct segment *segment, uint64_t bytes, uint64_t bytes_to_leave, GError **error)
 {
-    return allocate(segment->file, bytes, error);
+    return allocate(segment->file, bytes, bytes_to_leave, error);
 }
 
 struct policy *files_write_policy(struct segment *segment, const struct policy *policy, int *file,
@@ -169,7 +170,7 @@ struct policy *files_write_policy(struct segment *segment, const struct policy *
 {
     if ((*file = create_unnamed(segment, 0640, error)) < 0)
         return NULL;
-    if (allocate(*file, policy->size, error)) {
+    if (allocate(*file, policy->size, 0, error)) {
         void *copy = mmap(NULL, policy->size, PROT_READ | PROT_WRITE, MAP_SHARED, *file, 0);
         if (copy != MAP_FAILED)
             return memcpy(copy, policy, policy->used);

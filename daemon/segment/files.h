@@ -8,7 +8,7 @@ bool files_name(struct segment *segment, const struct segment_settings *settings
 /* Takes the lock. Then adopts the segment and maps its policy, or makes a file with no name yet. */
 bool files_open(struct segment *segment, GError **error);
 /* Backs the segment with memory up to this size, so that no worker can meet SIGBUS. */
-bool files_back(struct segment *segment, uint64_t bytes, GError **error);
+bool files_back(struct segment *segment, uint64_t bytes, uint64_t bytes_to_leave, GError **error);
 /* A copy of the policy in a new file with no name yet, mapped for writing. */
 struct policy *files_write_policy(struct segment *segment, const struct policy *policy, int *file,
                                   GError **error);

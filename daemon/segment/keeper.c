@@ -13,6 +13,7 @@
 /* A table at its capacity is 83% full. */
 #define PRESSED_FILL 0.88
 #define GROWING_FILL 0.5
+#define RINGS_GROWING_FILL 0.7
 #define CROWDED_FILL 0.93
 
 enum {
@@ -61,17 +62,20 @@ static void beat(struct keeper *keeper, const struct worker *worker)
     }
 }
 
-/* How many blocks to add: as many as a full tier would need, going by the keys so far. */
+/* How many blocks to add. Cells grow towards what a full tier would need, going by the keys so far.
+ * Rings are large and few keys need them, so they grow by the least step, unless they ran short. */
 static uint64_t blocks_to_add(const struct worker *worker, enum tier tier, unsigned kind)
 {
     double size = (double)room_size(worker, tier, kind),
            used = (double)room_used(worker, tier, kind);
+    bool is_crowded = used >= size * CROWDED_FILL;
+    if (kind != POOL_CELLS)
+        return is_crowded ? (uint64_t)size : used > size * RINGS_GROWING_FILL;
     double keys = (double)room_used(worker, tier, POOL_KEYS);
     double at_capacity = used / MAX(keys, 1) * (double)room_capacity(worker, tier) / CROWDED_FILL;
-    if (used < size * GROWING_FILL ||
-        (kind == POOL_CELLS && used < size * CROWDED_FILL && at_capacity <= size))
+    if (used < size * GROWING_FILL || (!is_crowded && at_capacity <= size))
         return 0;
-    return (uint64_t)CLAMP(at_capacity - size, 1, kind == POOL_CELLS ? 3 * size : size);
+    return (uint64_t)CLAMP(at_capacity - size, 1, 3 * size);
 }
 
 static void add_room(struct keeper *keeper, const struct worker *worker, enum tier tier)
@@ -79,8 +83,9 @@ static void add_room(struct keeper *keeper, const struct worker *worker, enum ti
     for (unsigned kind = POOL_CELLS; kind < POOL_KINDS && worker->now >= keeper->grow_at; kind++) {
         double fill = room_fill(worker, tier, kind), before = keeper->fills[tier][kind];
         keeper->fills[tier][kind] = fill;
-        uint64_t blocks =
-            fill > GROWING_FILL && fill != before ? blocks_to_add(worker, tier, kind) : 0;
+        uint64_t blocks = fill > (fill == before ? CROWDED_FILL : GROWING_FILL)
+                              ? blocks_to_add(worker, tier, kind)
+                              : 0;
         g_autoptr(GError) error = NULL;
         if (blocks && !room_grow(keeper->segment, tier, kind, blocks, &error)) {
             log_line("no more room for the %s tier's counters: %s", tier_names[tier],

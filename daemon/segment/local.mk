@@ -8,3 +8,4 @@ daemon_libdaemon_la_SOURCES += daemon/segment/room.c daemon/segment/room.h
 daemon_libdaemon_la_SOURCES += daemon/segment/segment.c daemon/segment/segment.h
 daemon_libdaemon_la_SOURCES += daemon/segment/subject.c daemon/segment/subject.h
 daemon_libdaemon_la_SOURCES += daemon/segment/sweep.c daemon/segment/sweep.h
+daemon_libdaemon_la_SOURCES += daemon/segment/carry.c daemon/segment/carry.h

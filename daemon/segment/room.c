@@ -35,7 +35,7 @@ enum {
 /* Rings beyond these few are added as keys get busy. */
 static const struct {
     uint32_t least, windows_each;
-} ring_shares[RING_LEVELS] = {{256, 1}, {32, 16}, {8, 1024}};
+} ring_shares[RING_LEVELS] = {{256, 1}, {64, 32}, {16, 128}, {4, 1024}};
 
 static void count_profile(const struct policy_profile *profile, uint32_t *cells, uint32_t *windows,
                           bool *is_named)
@@ -286,7 +286,7 @@ bool room_grow(struct segment *segment, enum tier tier, unsigned kind, uint64_t 
     struct pool *pool = &geometry->tables[tier].pools[kind];
     memcpy(&planned, geometry, sizeof planned);
     if (!check_bounds(&planned, extend_pool(&planned, tier, kind, size_of(pool) + blocks), error) ||
-        !files_back(segment, planned.backed_bytes, error))
+        !files_back(segment, planned.backed_bytes, 2 * (uint64_t)segment->policy->size, error))
         return false;
     uint32_t added = pool->extent_count;
     pool->extents[added] = planned.tables[tier].pools[kind].extents[added];

@@ -10,7 +10,7 @@ void room_allow_for_change(struct segment *segment, const struct policy *next,
                            struct segment_needs *needs);
 /* Fills the pages from this offset on, so that workers' first touches are cheap. */
 void room_warm(struct segment *segment, uint64_t from_bytes, uint64_t to_bytes);
-/* Adds at least this many blocks to a pool. */
+/* Adds at least this many blocks to a pool, if that leaves /dev/shm room for a reload. */
 bool room_grow(struct segment *segment, enum tier tier, unsigned kind, uint64_t blocks,
                GError **error);
 

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "daemon/log.h"
+#include "daemon/segment/carry.h"
 #include "daemon/segment/files.h"
 #include "daemon/segment/keeper.h"
 #include "daemon/segment/room.h"
@@ -113,15 +114,13 @@ static bool install(struct segment *segment, struct policy *next, int file,
     next->revision = next_revision(last ? last->revision : 0);
     next->revised_at = segment->gate ? segment_worker(segment)->now : 0;
     memcpy(&next->geometry, geometry, sizeof *geometry);
-    if (!files_back(segment, geometry->backed_bytes, error))
+    if (!files_back(segment, geometry->backed_bytes, 0, error))
         return false;
     if (segment->gate)
         gate_attachment(segment->gate)->backed_bytes = geometry->backed_bytes;
     if (!files_install_policy(segment, file, error))
         return false;
     segment->policy = next;
-    if (last)
-        munmap(last, last->size);
     return true;
 }
 
@@ -136,11 +135,11 @@ bool segment_publish(struct segment *segment, const struct policy *policy,
         room_allow_for_change(segment, policy, &wanted);
     struct geometry geometry;
     start_geometry(segment, &geometry);
-    uint64_t backed_before = geometry.backed_bytes;
     if (!room_plan(&geometry, &wanted, error))
         return false;
 
     int file;
+    struct policy *last = segment->policy;
     struct policy *next = files_write_policy(segment, policy, &file, error);
     if (!next)
         return false;
@@ -151,8 +150,12 @@ bool segment_publish(struct segment *segment, const struct policy *policy,
     if (!installed || (!segment->gate && !open_gate(segment, error)))
         return false;
     segment_write_header(segment);
-    if (backed_before == 0)
+    if (last) {
+        carry_rates(segment_worker(segment), last);
+        munmap(last, last->size);
+    } else {
         room_warm(segment, 0, geometry.backed_bytes);
+    }
     return true;
 }
 

@@ -208,6 +208,47 @@ START_TEST(a_hold_is_refunded_after_its_rate_has_changed)
 }
 END_TEST
 
+START_TEST(a_lowered_rate_keeps_its_key_from_the_sweep)
+{
+    configure(rig_start, "rate", "'6000/hour'; burst = 100");
+    ck_assert_uint_eq(rig_admitted(ANN, 200), 100);
+    configure(rig_reload, "rate", "'100/hour'");
+    rig_advance(61 * SECOND);
+    rig_sweep(TIER_USER);
+    ck_assert_uint_eq(rig_admitted(ANN, 200), 1);
+}
+END_TEST
+
+START_TEST(a_raised_rate_refills_through_later_changes)
+{
+    configure(rig_start, "rate", "'100/day'");
+    ck_assert_uint_eq(rig_admitted(ANN, 200), 100);
+    configure(rig_reload, "rate", "'6000/hour'; burst = 100");
+    rig_advance(60 * SECOND);
+    configure(rig_reload, "rate", "'6000/hour'; burst = 100");
+    ck_assert_uint_eq(rig_admitted(ANN, 200), 100);
+}
+END_TEST
+
+/* Many keys outgrow their rings at once, with the keeper at work or not. */
+START_TEST(busy_windows_refuse_no_one_within_the_limit)
+{
+    configure(rig_start, "window", "'300/min'");
+    uint64_t bytes_before = rig_statistics().bytes;
+    unsigned refused = 0;
+    for (int round = 0; round < 500; round++) {
+        for (int user = 0; user < 600; user++)
+            refused += rig_check(REQUEST(.user = {(char *)&user, sizeof user})) != SLOTGATE_OK;
+        if (_i)
+            rig_tend();
+        else
+            rig_advance(SECOND / 3);
+    }
+    ck_assert_uint_eq(refused, 0);
+    ck_assert_uint_lt(rig_statistics().bytes - bytes_before, 600 * 16384);
+}
+END_TEST
+
 SUITE(pacing)
 {
     rig_add_to(tests);
@@ -224,4 +265,7 @@ SUITE(pacing)
     tcase_add_loop_test(tests, usage_carries_over_a_change_of_amount, 0, 2);
     tcase_add_test(tests, a_raised_rate_refills_from_the_moment_of_the_change);
     tcase_add_loop_test(tests, a_hold_is_refunded_after_its_rate_has_changed, 0, 2);
+    tcase_add_test(tests, a_lowered_rate_keeps_its_key_from_the_sweep);
+    tcase_add_test(tests, a_raised_rate_refills_through_later_changes);
+    tcase_add_loop_test(tests, busy_windows_refuse_no_one_within_the_limit, 0, 2);
 }

@@ -1,0 +1,169 @@
+/* What the engine does when room runs out, and when calls or changes overlap. */
+#include "tests/unit/policy_fixture.h"
+#include "tests/unit/rig.h"
+#include "tests/unit/stepper.h"
+
+#define ANN_WITH(...) REQUEST(.user = TEXT("ann"), __VA_ARGS__)
+
+START_TEST(a_shadow_limit_refuses_no_one_when_its_tier_is_full)
+{
+    rig_start(
+        "capacity = { user = 10; }; user = { limits = ( { rate = '1/day'; shadow = true; } ); };");
+    for (int user = 0; user < 200; user++)
+        ck_assert_int_eq(rig_check(REQUEST(.user = {(char *)&user, sizeof user})), SLOTGATE_OK);
+}
+END_TEST
+
+START_TEST(models_past_the_room_share_one_counter)
+{
+    rig_start("capacity = { user = 10; }; user = { limits = ( { quota = '500/day'; each_model = "
+              "true; } ); };");
+    unsigned admitted = 0;
+    for (int model = 0; model < 1000; model++)
+        admitted += rig_check(ANN_WITH(.model = {(char *)&model, sizeof model})) == SLOTGATE_OK;
+    ck_assert_uint_gt(admitted, 500);
+    ck_assert_uint_lt(admitted, 530);
+    ck_assert_int_eq(rig.decision.reason, SLOTGATE_QUOTA);
+    ck_assert_int_eq(rig_check(REQUEST(.user = TEXT("bob"), .model = TEXT("new"))), SLOTGATE_OK);
+}
+END_TEST
+
+START_TEST(a_forgotten_key_starts_afresh_on_an_earlier_calendar)
+{
+    slotgate_lease lease;
+    struct key ann = fixture_key(TIER_USER, "ann");
+    rig_start(
+        "user = { limits = ( { quota = '900 tokens/month'; from = '2027-01-15 00:00'; } ); };");
+    rig_acquire(ANN_WITH(.input_tokens = 900), &lease);
+    slotgate_settle(rig.gate, &lease, TOKENS(900), 0);
+    rig_tend();
+    ck_assert(harvest_forget(rig.segment, &ann));
+    rig_reload("user = { limits = ( { quota = '900 tokens/month'; } ); };");
+    ck_assert_int_eq(rig_acquire(ANN_WITH(.input_tokens = 900), &lease), SLOTGATE_OK);
+}
+END_TEST
+
+START_TEST(a_quota_that_spills_shows_its_call_once)
+{
+    slotgate_lease lease;
+    rig_start("user = { limits = ( { quota = '1000 tokens'; when_spent = 'overage'; } ); };");
+    rig_acquire(ANN_WITH(.input_tokens = 400), &lease);
+    ck_assert_uint_eq(rig.decision.quota.used, 400);
+    ck_assert_uint_eq(rig.decision.quota.remaining, 600);
+}
+END_TEST
+
+START_TEST(a_cost_needs_no_flag)
+{
+    slotgate_lease lease;
+    rig_start("user = { limits = ( { quota = '$9'; } ); };");
+    ck_assert_int_eq(rig_acquire(ANN_WITH(.cost_nanodollars = 1), &lease), SLOTGATE_OK);
+    slotgate_settle(rig.gate, &lease, &(slotgate_usage){.cost_nanodollars = 5}, 0);
+    ck_assert_uint_eq(rig_limit(TIER_USER, "ann", 0).own.used, 5);
+}
+END_TEST
+
+#ifdef __x86_64__
+
+/* Runs `interruption` on a thread of its own after one access of the call under test. */
+static unsigned accesses_left;
+static void (*interruption)(void);
+static slotgate_lease shared_lease;
+
+static void *interrupt(void *unused)
+{
+    rig_set_clocks();
+    interruption();
+    return unused;
+}
+
+static void count_down(void)
+{
+    if (--accesses_left)
+        return;
+    stepper_stop();
+    g_thread_join(g_thread_new("interruption", interrupt, NULL));
+}
+
+static void interrupt_after(unsigned accesses, void (*with)(void))
+{
+    accesses_left = accesses;
+    interruption = with;
+    stepper_start(count_down, true);
+}
+
+/* Returns false if the call ended first. */
+static bool was_interrupted(void)
+{
+    stepper_stop();
+    return accesses_left == 0;
+}
+
+static void settle_shared(void)
+{
+    slotgate_lease copy = shared_lease;
+    slotgate_settle(rig.gate, &copy, TOKENS(5000), 0);
+}
+
+START_TEST(a_settle_wins_over_an_update_in_progress)
+{
+    rig_start("user = { limits = ( { quota = '1B tokens'; } ); };");
+    for (unsigned accesses = 1;; accesses++) {
+        rig_acquire(ANN_WITH(.input_tokens = 1), &shared_lease);
+        interrupt_after(accesses, settle_shared);
+        slotgate_update(rig.gate, &shared_lease, TOKENS(7));
+        if (!was_interrupted())
+            break;
+        rig_tend();
+        ck_assert_uint_eq(rig.booked.tokens, 5000 * accesses);
+    }
+    ck_assert_uint_gt(rig.booked.leases, 5);
+}
+END_TEST
+
+static unsigned admitted_meanwhile;
+
+static void lower_and_drain(void)
+{
+    rig_reload("capacity = { ip = 1; token = 1; user = 1; leases = 1; };"
+               "user = { limits = ( { rate = '1/s'; burst = 10; } ); };");
+    admitted_meanwhile = rig_admitted(ANN_WITH(.requests = 1), 20);
+    rig_advance(20 * MS);
+}
+
+START_TEST(a_call_stopped_across_a_reload_leaves_the_new_rate_alone)
+{
+    const char *fast = "capacity = { ip = 1; token = 1; user = 1; leases = 1; };"
+                       "user = { limits = ( { rate = '1000/s'; burst = 10; } ); };";
+    rig_start(fast);
+    for (unsigned accesses = 1;; accesses++) {
+        rig_reload(fast);
+        rig_advance(60 * SECOND);
+        rig_check(ANN_WITH(.requests = 1));
+        rig_advance(SECOND);
+        interrupt_after(accesses, lower_and_drain);
+        unsigned admitted = rig_admitted(ANN_WITH(.requests = 1), 1);
+        if (!was_interrupted())
+            break;
+        rig_set_clocks();
+        ck_assert_uint_eq(admitted + admitted_meanwhile + rig_admitted(ANN_WITH(.requests = 1), 20),
+                          10);
+    }
+}
+END_TEST
+
+#endif
+
+SUITE(edges)
+{
+    rig_add_to(tests);
+    tcase_add_test(tests, a_shadow_limit_refuses_no_one_when_its_tier_is_full);
+    tcase_add_test(tests, models_past_the_room_share_one_counter);
+    tcase_add_test(tests, a_forgotten_key_starts_afresh_on_an_earlier_calendar);
+    tcase_add_test(tests, a_quota_that_spills_shows_its_call_once);
+    tcase_add_test(tests, a_cost_needs_no_flag);
+#ifdef __x86_64__
+    tcase_add_test(tests, a_settle_wins_over_an_update_in_progress);
+    tcase_add_test(tests, a_call_stopped_across_a_reload_leaves_the_new_rate_alone);
+#endif
+}
