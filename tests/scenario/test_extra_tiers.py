@@ -67,7 +67,7 @@ def test_admin_calls_metrics_and_events_know_them(daemon):
     daemon.command("topup", "org", "acme", "1 tokens")
     daemon.command("check", *acme)
     daemon.command("reset", "org", "acme")
-    assert [each["key"] for each in daemon.json("usage", "org")["keys"]] == ["acme"]
+    assert {each["key"] for each in daemon.json("usage", "org")["keys"]} == {"acme", "=1+1"}
     daemon.command("set", "org", "new", "--rate", "1/day")
     daemon.command("block", "device", "=x")
     daemon.restart()
