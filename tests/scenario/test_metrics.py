@@ -167,20 +167,21 @@ def test_a_flood_of_models_and_quotas_leaves_room_for_priced_and_listed_ones(dae
     worker, booked = daemon.worker(), 0
     assert worker.consume(user="listed", usage={"input_tokens": 1})
     assert worker.consume(user=b"\xff", model=b"\xff", usage={"input_tokens": 900})
+    worker.consume(user="last", model="made-up-{n}", usage={"input_tokens": 1}, repeat=60)
+    assert worker.consume(user="last", model="real", usage={"cost_nanodollars": 10**9})
     while booked < 100_000:
         names = dict.fromkeys(["user", "model"], 'a"\n{n}')
         flood = {"input_tokens": 1, "output_tokens": 1, "then": "abandon", "repeat": 10_000}
         booked += worker.acquire(**names, **flood, first=booked).results.get("ok", 0)
-    assert worker.consume(user="last", model="real", usage={"cost_nanodollars": 10**9})
     reaches(daemon, {'slotgate_booked_tokens_total{direction="output"}': booked}, 60)
 
     tokens = series(daemon, "slotgate_model_tokens_total")
-    assert sum(tokens.values()) == 2 * booked + 901 and len(tokens) == 2 * 52
+    assert sum(tokens.values()) == 2 * booked + 961 and len(tokens) == 2 * 52
     assert series(daemon, "slotgate_model_dollars_total")['{model="real"}'] == 1
     quotas = series(daemon, 'slotgate_quota_used_ratio{tier="user",key=')
     assert quotas.pop('"%FF",quota="lifetime",unit="tokens",model=""}') == 0.9
     assert quotas.pop('"listed",quota="lifetime",unit="tokens",model=""}') == 0.001
-    assert list(quotas.values()) == [0.002] * 19
+    assert list(quotas.values()) == [0.06] + [0.002] * 18
     assert daemon.metrics()["slotgate_quota_histories"] <= 16384
     promtool("check", "metrics", text=daemon.get("/metrics").text)
 
