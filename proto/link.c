@@ -13,6 +13,9 @@
 #include "proto/frame.h"
 #include "proto/vocabulary.h"
 
+/* A tag and a length. That is all of a consume's answer, so it is read with its header. */
+enum { ANSWER_SIZE_LEAST = 2 };
+
 uint64_t link_deadline_ns(uint32_t timeout_ms)
 {
     struct timespec now;
@@ -104,18 +107,25 @@ static bool send_all(const struct link *link, const uint8_t *bytes, size_t size,
     return true;
 }
 
-static bool receive_all(const struct link *link, uint8_t *bytes, size_t size, uint64_t deadline_ns)
+/* Returns how many came, from `least` to `most`, or 0. It waits first: an answer takes a while. */
+static size_t receive_some(const struct link *link, uint8_t *bytes, size_t least, size_t most,
+                           uint64_t deadline_ns)
 {
-    for (size_t done = 0; done < size;) {
-        ssize_t received = recv(link->descriptor, bytes + done, size - done, MSG_DONTWAIT);
+    size_t done = 0;
+    while (done < least) {
+        errno = EAGAIN;
+        bool in_time = wait_to_retry(link, POLLIN, deadline_ns);
+        ssize_t received = recv(link->descriptor, bytes + done, most - done, MSG_DONTWAIT);
         if (received == 0)
             errno = ECONNRESET;
-        if (received > 0)
+        if (received > 0) {
             done += (size_t)received;
-        else if (!wait_to_retry(link, POLLIN, deadline_ns))
-            return false;
+        } else if (errno != EAGAIN || !in_time) {
+            errno = errno == EAGAIN ? ETIMEDOUT : errno;
+            return 0;
+        }
     }
-    return true;
+    return done;
 }
 
 enum link_result link_send(struct link *link, const Slotgate__Request *request,
@@ -128,15 +138,20 @@ enum link_result link_send(struct link *link, const Slotgate__Request *request,
     return sent ? LINK_OK : fail(link, LINK_NOT_SENT);
 }
 
-static Slotgate__Response *receive_body(const struct link *link, size_t size, uint64_t deadline_ns)
+static Slotgate__Response *receive_body(const struct link *link, const uint8_t *start,
+                                        size_t start_size, uint64_t deadline_ns)
 {
-    if (size == 0 || size > FRAME_RESPONSE_MAX) {
+    size_t size = frame_body_size(start), done = start_size - FRAME_HEADER_SIZE;
+    if (size < ANSWER_SIZE_LEAST || size > FRAME_RESPONSE_MAX) {
         errno = EPROTO;
         return NULL;
     }
     Slotgate__Response *response = NULL;
     uint8_t *body = malloc(size);
-    if (body && receive_all(link, body, size, deadline_ns)) {
+    if (!body)
+        return NULL;
+    memcpy(body, start + FRAME_HEADER_SIZE, done);
+    if (done == size || receive_some(link, body + done, size - done, size - done, deadline_ns)) {
         response = slotgate__response__unpack(NULL, size, body);
         if (!response)
             errno = EPROTO;
@@ -148,10 +163,9 @@ static Slotgate__Response *receive_body(const struct link *link, size_t size, ui
 enum link_result link_receive(struct link *link, Slotgate__Response **response,
                               uint64_t deadline_ns)
 {
-    uint8_t header[FRAME_HEADER_SIZE];
-    *response = receive_all(link, header, sizeof header, deadline_ns)
-                    ? receive_body(link, frame_body_size(header), deadline_ns)
-                    : NULL;
+    uint8_t start[FRAME_HEADER_SIZE + ANSWER_SIZE_LEAST];
+    size_t size = receive_some(link, start, FRAME_HEADER_SIZE, sizeof start, deadline_ns);
+    *response = size ? receive_body(link, start, size, deadline_ns) : NULL;
     return *response ? LINK_OK : fail(link, LINK_NOT_ANSWERED);
 }
 

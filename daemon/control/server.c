@@ -1,5 +1,5 @@
 /* Serves the socket. A connection takes turns: it reads one request, works, writes one answer.
- * Nothing more is read meanwhile, so a peer holds at most one frame of the daemon's memory. */
+ * Nothing more is read meanwhile, so a peer holds at most one frame and its inbox. */
 #include "daemon/control/server.h"
 
 #include <errno.h>
@@ -14,6 +14,7 @@
 #include "proto/frame.h"
 
 enum { ACCEPTS_AT_ONCE = 64, DESCRIPTORS_KEPT_BACK = 768 /* for the ledger, segment and HTTP */ };
+enum { INBOX_BYTES = 512 }; /* so that one recv takes most frames whole */
 #define ACCEPT_PAUSE_SECONDS 0.1
 #define CROWDED_LOG_INTERVAL_SECONDS 60
 
@@ -44,6 +45,8 @@ struct connection {
     size_t size, done; /* of that, or else of the header */
     Slotgate__Request *request;
     bool last; /* close after this answer */
+    uint16_t inbox_size, inbox_taken;
+    uint8_t inbox[INBOX_BYTES];
 };
 
 static void watch(struct connection *connection, int events)
@@ -110,7 +113,11 @@ static void write_answer(struct connection *connection)
     } else if (whole) {
         end_turn(connection);
         begin_turn(connection, READING);
-        watch(connection, EV_READ);
+        /* A request in the inbox will not show as readable, but it too must wait its turn. */
+        bool has_more = connection->inbox_taken < connection->inbox_size;
+        watch(connection, has_more ? EV_WRITE : EV_READ);
+        if (has_more)
+            start_stall_timer(connection);
     } else {
         watch(connection, EV_WRITE);
         start_stall_timer(connection);
@@ -182,11 +189,29 @@ static void take_request(struct connection *connection)
     control_call(server->control, connection->request, &caller, on_answered, connection);
 }
 
+/* As recv, by way of the inbox. */
+static ssize_t take_bytes(struct connection *connection, uint8_t *bytes, size_t size)
+{
+    if (connection->inbox_taken == connection->inbox_size) {
+        if (size >= INBOX_BYTES)
+            return recv(connection->io.fd, bytes, size, 0);
+        ssize_t received = recv(connection->io.fd, connection->inbox, INBOX_BYTES, 0);
+        if (received <= 0)
+            return received;
+        connection->inbox_size = (uint16_t)received;
+        connection->inbox_taken = 0;
+    }
+    size = MIN(size, (size_t)(connection->inbox_size - connection->inbox_taken));
+    memcpy(bytes, connection->inbox + connection->inbox_taken, size);
+    connection->inbox_taken += size;
+    watch(connection, EV_READ);
+    return (ssize_t)size;
+}
+
 /* Whether all `size` bytes are now there. If not, the connection may have been closed. */
 static bool receive(struct connection *connection, uint8_t *bytes, size_t size)
 {
-    ssize_t received =
-        recv(connection->io.fd, bytes + connection->done, size - connection->done, 0);
+    ssize_t received = take_bytes(connection, bytes + connection->done, size - connection->done);
     if (received == 0 || (received < 0 && errno != EAGAIN)) {
         close_connection(connection);
         return false;

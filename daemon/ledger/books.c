@@ -24,6 +24,7 @@ struct books *books_new(struct database *database, struct segment *segment)
         .names = name_cache_new(database),
         .totals = totals_new(database, segment),
         .spending = spending_new(),
+        .ids = ids_new(database),
         .serials = g_array_new(false, false, sizeof(uint64_t)),
         .repeats = g_array_new(false, false, sizeof(uint64_t)),
         .seen = g_hash_table_new(NULL, NULL),
@@ -38,6 +39,7 @@ void books_free(struct books *books)
 {
     name_cache_free(books->names);
     totals_free(books->totals);
+    ids_free(books->ids);
     spending_free(books->spending);
     g_array_unref(books->serials);
     g_array_unref(books->repeats);
@@ -85,7 +87,7 @@ void books_begin(struct books *books, int64_t now_ms, const struct zone *zone)
     database_begin_writing(books->database);
     if (!books->sure) {
         recall_last_batch(books);
-        ids_merge(books->database);
+        ids_merge(books->ids);
     }
 }
 
@@ -281,7 +283,7 @@ static bool is_repeat(struct books *books, const struct item *item)
 {
     struct usage_id id = ids_of_item(item);
     struct id_record record;
-    return ids_find(books->database, &id, books->now_ms, &record);
+    return ids_find(books->ids, &id, books->now_ms, &record);
 }
 
 /* Returns false for a repeat. */
@@ -300,7 +302,7 @@ static bool book_item(struct books *books, const struct booking *booking, int64_
     count_item(&books->counts, &item.entry);
     count_spending(books->spending, booking, &item.entry.amounts);
     if (claims_id) {
-        ids_put(books->database, &item, fingerprint, books->now_ms);
+        ids_put(books->ids, &item, fingerprint, books->now_ms);
         books->counts.ids++;
     }
     return true;

@@ -26,6 +26,7 @@ struct books {
     struct segment *segment;
     struct name_cache *names;
     struct totals *totals;
+    struct ids *ids;
     struct feed *feed; /* told of each key whose quotas change, or NULL */
     struct spending *spending;
     int64_t last_item;

@@ -66,7 +66,7 @@ void consume_book(struct books *books, const struct key_secret *secret,
     if (request->id.data) {
         struct usage_id id = id_of(books, secret, request, token);
         struct id_record booked;
-        if (ids_find(books->database, &id, books->now_ms, &booked)) {
+        if (ids_find(books->ids, &id, books->now_ms, &booked)) {
             judge_repeat(books, &booked, usage, fingerprint, outcome);
             return;
         }

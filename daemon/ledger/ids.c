@@ -4,11 +4,51 @@
  * second table instead, found through a copy in memory, and merged in by the thousand. */
 #include "daemon/ledger/ids.h"
 
+#include "proto/hash.h"
+
 enum { ID_LIFE_SECONDS = 7 * 86400, NEW_IDS_MAX = 8192 };
 
-#define FIND_IN(table)                                                                             \
-    "SELECT input_tokens, output_tokens, cost, fingerprint FROM " table                            \
-    " WHERE id = ?1 AND scope = ?2 AND booked_at >= ?3"
+struct ids {
+    struct database *database;
+    GHashTable *recent; /* struct recent_id, as a set: the copy of new_ids */
+    guint seed;         /* callers choose their ids */
+};
+
+struct recent_id {
+    struct usage_id id;
+    guint place;
+    int64_t booked_at;
+    struct id_record record;
+};
+
+static guint place_of(const void *recent)
+{
+    return ((const struct recent_id *)recent)->place;
+}
+
+static gboolean equal_ids(const void *a, const void *b)
+{
+    return memcmp(a, b, sizeof(struct usage_id)) == 0;
+}
+
+static struct recent_id recent_of(const struct ids *ids, const struct usage_id *id)
+{
+    return (struct recent_id){*id, .place = (guint)XXH3_64bits_withSeed(id, sizeof *id, ids->seed)};
+}
+
+struct ids *ids_new(struct database *database)
+{
+    struct ids *ids = g_new(struct ids, 1);
+    *ids = (struct ids){database, g_hash_table_new_full(place_of, equal_ids, g_free, NULL),
+                        g_random_int()};
+    return ids;
+}
+
+void ids_free(struct ids *ids)
+{
+    g_hash_table_unref(ids->recent);
+    g_free(ids);
+}
 
 static int64_t oldest_alive(int64_t now_ms)
 {
@@ -23,11 +63,19 @@ struct usage_id ids_of_item(const struct item *item)
     return id;
 }
 
-bool ids_find(struct database *database, const struct usage_id *id, int64_t now_ms,
-              struct id_record *record)
+bool ids_find(struct ids *ids, const struct usage_id *id, int64_t now_ms, struct id_record *record)
 {
+    struct database *database = ids->database;
+    struct recent_id wanted = recent_of(ids, id);
+    const struct recent_id *recent = g_hash_table_lookup(ids->recent, &wanted);
+    if (recent && recent->booked_at >= oldest_alive(now_ms)) {
+        *record = recent->record;
+        return true;
+    }
     sqlite3_stmt *row = database_query(
-        database, FIND_IN("new_ids_index") " UNION ALL " FIND_IN("ids"),
+        database,
+        "SELECT input_tokens, output_tokens, cost, fingerprint FROM ids"
+        " WHERE id = ? AND scope = ? AND booked_at >= ?",
         WITH(BLOB(id->hash, sizeof id->hash), INTEGER(id->scope), INTEGER(oldest_alive(now_ms))));
     if (!database_next(database, row))
         return false;
@@ -37,8 +85,7 @@ bool ids_find(struct database *database, const struct usage_id *id, int64_t now_
     return true;
 }
 
-void ids_put(struct database *database, const struct item *item, int64_t fingerprint,
-             int64_t now_ms)
+void ids_put(struct ids *ids, const struct item *item, int64_t fingerprint, int64_t now_ms)
 {
     struct usage_id id = ids_of_item(item);
     const struct booked_amounts *amounts = &item->entry.amounts;
@@ -46,17 +93,22 @@ void ids_put(struct database *database, const struct item *item, int64_t fingerp
         WITH(BLOB(id.hash, sizeof id.hash), INTEGER(id.scope), INTEGER(now_ms / MS_PER_SECOND),
              INTEGER(amounts->input_tokens), INTEGER(amounts->output_tokens),
              INTEGER(amounts->cost), INTEGER(fingerprint));
-    database_change(database, "REPLACE INTO new_ids_index VALUES (?, ?, ?, ?, ?, ?, ?)", row);
-    database_change(database, "INSERT INTO new_ids VALUES (?, ?, ?, ?, ?, ?, ?)", row);
-    if (sqlite3_last_insert_rowid(database_handle(database)) >= NEW_IDS_MAX)
-        ids_merge(database);
+    database_change(ids->database, "INSERT INTO new_ids VALUES (?, ?, ?, ?, ?, ?, ?)", row);
+    struct recent_id recent = recent_of(ids, &id);
+    recent.booked_at = now_ms / MS_PER_SECOND;
+    recent.record = (struct id_record){amounts->input_tokens, amounts->output_tokens, amounts->cost,
+                                       fingerprint};
+    g_hash_table_add(ids->recent, g_memdup2(&recent, sizeof recent));
+    if (g_hash_table_size(ids->recent) >= NEW_IDS_MAX)
+        ids_merge(ids);
 }
 
-void ids_merge(struct database *database)
+void ids_merge(struct ids *ids)
 {
-    database_change(database, "REPLACE INTO ids SELECT * FROM new_ids ORDER BY id, rowid", NULL);
-    database_change(database, "DELETE FROM new_ids", NULL);
-    database_change(database, "DELETE FROM new_ids_index", NULL);
+    database_change(ids->database, "REPLACE INTO ids SELECT * FROM new_ids ORDER BY id, rowid",
+                    NULL);
+    database_change(ids->database, "DELETE FROM new_ids", NULL);
+    g_hash_table_remove_all(ids->recent);
 }
 
 void ids_sweep(struct database *database, struct id_sweep *sweep, int64_t count, int64_t now_ms)

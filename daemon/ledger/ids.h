@@ -21,12 +21,16 @@ struct id_sweep {
     uint8_t next[BOOKING_ID_SIZE];
 };
 
+struct ids;
+
+struct ids *ids_new(struct database *database);
+void ids_free(struct ids *ids);
+
 struct usage_id ids_of_item(const struct item *item);
-bool ids_find(struct database *database, const struct usage_id *id, int64_t now_ms,
-              struct id_record *record);
-void ids_put(struct database *database, const struct item *item, int64_t fingerprint,
-             int64_t now_ms);
-/* A new connection must call this before it can find the last one's newest ids. */
-void ids_merge(struct database *database);
+bool ids_find(struct ids *ids, const struct usage_id *id, int64_t now_ms, struct id_record *record);
+void ids_put(struct ids *ids, const struct item *item, int64_t fingerprint, int64_t now_ms);
+/* Call it first of all, and after a rollback: until then the copy in memory is not to be trusted.
+ */
+void ids_merge(struct ids *ids);
 /* Looks at the next `count` ids, round and round, and deletes those that have expired. */
 void ids_sweep(struct database *database, struct id_sweep *sweep, int64_t count, int64_t now_ms);

@@ -180,7 +180,7 @@ static void replace_estimate(struct books *books, int64_t id, const struct item 
     add_reversal(books, estimate);
     books_add_item(books, real);
     if (real->has_id)
-        ids_put(books->database, real, 0, books->now_ms);
+        ids_put(books->ids, real, 0, books->now_ms);
     mark_settled(books, id, real->number);
 
     books->counts.late_settles++;

@@ -76,11 +76,10 @@ static const char *const steps[] = {
 };
 
 /* secure_delete keeps a forgotten name out of a page's free space. */
-static const char settings[] =
-    "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
-    "PRAGMA secure_delete = FAST; PRAGMA temp_store = MEMORY;"
-    "PRAGMA cache_size = -16384; PRAGMA journal_size_limit = 33554432;"
-    "CREATE TEMP TABLE new_ids_index (" ID_DEFINITIONS ", PRIMARY KEY (id, scope)) WITHOUT ROWID;";
+static const char settings[] = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
+                               "PRAGMA secure_delete = FAST; PRAGMA temp_store = MEMORY;"
+                               "PRAGMA cache_size = -16384; PRAGMA journal_size_limit = 33554432;"
+                               "PRAGMA wal_autocheckpoint = 4096;";
 
 static bool read_version(struct database *database, const char *path, int64_t *version,
                          GError **error)

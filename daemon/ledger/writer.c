@@ -1,5 +1,5 @@
 /* Runs rounds: take the waiting jobs, book them with the ended leases, commit once, answer. Jobs
- * that arrive during one round's sync share the next, which is all the group commit there is. */
+ * that arrive during one round's sync share the next. */
 #include "daemon/ledger/writer.h"
 
 #include "daemon/ledger/changes.h"
@@ -16,6 +16,7 @@ enum {
     STALL_US = 3000000,
     /* A worker can find its lease ended a moment before the keeper has finished ending it. */
     LATE_PATIENCE_US = 100000,
+    GATHER_US_MOST = 5000,
     ROUND_LEASES = 32768,
     BACKLOG_LEASES = 2048, /* after a round with this many, the next begins at once */
     ROUND_JOBS = 1024,     /* each consume holds a lease until its round ends */
@@ -30,6 +31,7 @@ struct writer {
     GMutex lock; /* never held across a call to SQLite */
     GCond wake;
     GQueue waiting;
+    guint expected; /* jobs that the next round waits a moment for */
     bool stopping;
     struct writer_settings settings;
     struct ledger_health health;
@@ -41,7 +43,7 @@ struct writer {
     GQueue patient; /* late settles whose estimate has not appeared yet */
     struct id_sweep sweep;
     uint64_t unswept_ids;
-    int64_t next_round_us, next_counts_us;
+    int64_t next_round_us, next_counts_us, gather_until_us;
     bool has_upkeep;
 };
 
@@ -164,6 +166,7 @@ static void note_round(struct writer *writer, const struct round *round, const G
 
     g_mutex_lock(&writer->lock);
     writer->round_ended_us = g_get_monotonic_time();
+    writer->expected = MIN(round->jobs.length + writer->waiting.length, ROUND_JOBS);
     health->failing = error;
     if (error) {
         health->failed_commits++;
@@ -190,8 +193,11 @@ static void run_round(struct writer *writer, struct round *round)
         take_from_segment(writer, round);
     for (GList *link = round->jobs.head; link; link = link->next)
         do_job(writer, link->data);
+    int64_t committing_us = g_get_monotonic_time();
     if (!books_commit(books, &error))
         fail_jobs(&round->jobs, error->message);
+    int64_t now_us = g_get_monotonic_time();
+    writer->gather_until_us = now_us + MIN(now_us - committing_us, GATHER_US_MOST);
     feed_flush(books->feed);
     writer->unswept_ids += books->counts.ids;
     note_round(writer, round, error);
@@ -231,6 +237,16 @@ static void take_jobs(struct writer *writer, struct round *round)
     }
 }
 
+/* Busy callers come back as soon as they are answered. Starting without them would split them into
+ * two groups that each pay for a sync, so a round waits, for no longer than the last commit took.
+ */
+static void gather_jobs(struct writer *writer)
+{
+    while (writer->waiting.head && writer->waiting.length < writer->expected && !writer->stopping &&
+           g_cond_wait_until(&writer->wake, &writer->lock, writer->gather_until_us))
+        continue;
+}
+
 static struct round await_round(struct writer *writer)
 {
     struct round round = {0};
@@ -238,6 +254,7 @@ static struct round await_round(struct writer *writer)
     while (!writer->waiting.head && !writer->stopping &&
            g_cond_wait_until(&writer->wake, &writer->lock, writer->next_round_us))
         continue;
+    gather_jobs(writer);
     take_jobs(writer, &round);
     round.last = writer->stopping && !writer->waiting.head;
     round.settings = writer->settings;
@@ -318,10 +335,10 @@ void writer_configure(struct writer *writer, struct writer_settings settings)
 void writer_submit(struct writer *writer, struct job *job)
 {
     g_mutex_lock(&writer->lock);
-    bool first = !writer->waiting.head;
     g_queue_push_tail_link(&writer->waiting, &job->link);
+    bool wakes = writer->waiting.length == 1 || writer->waiting.length == writer->expected;
     g_mutex_unlock(&writer->lock);
-    if (first)
+    if (wakes)
         g_cond_signal(&writer->wake);
 }
 
