@@ -136,3 +136,4 @@ daemon_libdaemon_la_SOURCES += daemon/http/console.c daemon/http/console.h
 daemon_libdaemon_la_SOURCES += daemon/control/rule_set.c
 daemon_libdaemon_la_LIBADD += client/cli/libanswer.la
 include daemon/console/local.mk
+daemon_libdaemon_la_SOURCES += daemon/simulate/takings.c daemon/simulate/takings.h

@@ -183,35 +183,19 @@ void books_charge_rates(struct books *books, const struct key *key, const struct
     g_array_append_val(books->corrections, correction);
 }
 
-/* Workers write the segment, so no number from it is trusted to be in range. */
-static int64_t bounded(uint64_t amount)
-{
-    return (int64_t)MIN(amount, AMOUNT_MAX);
-}
-
 static struct charge charge_of(struct books *books, const struct quota_amount *amount)
 {
     if (books->feed)
         feed_note(books->feed, amount->key);
-    return (struct charge){name_cache_number(books->names, amount->key),
-                           amount->key->tier,
-                           amount->shape,
-                           amount->ends_at,
-                           amount->overage_per_mille,
-                           bounded(amount->amount)};
+    struct charge charge = entry_charge_of(amount);
+    charge.key = name_cache_number(books->names, amount->key);
+    return charge;
 }
 
 static struct item item_of(struct books *books, const struct booking *booking)
 {
     struct item item = {
-        .entry.began_ms = (int64_t)(booking->began_unix_ns / NS_PER_MS),
-        .entry.flags =
-            (booking->estimated ? MARK_ESTIMATED : 0) | (booking->priced ? 0 : MARK_UNPRICED),
-        .entry.amounts = {.items = 1,
-                          .requests = bounded(MAX(booking->requests, 1)),
-                          .input_tokens = bounded(booking->input_tokens),
-                          .output_tokens = bounded(booking->output_tokens),
-                          .cost = bounded(booking->cost_nanodollars)},
+        .entry = entry_of_booking(booking),
         .has_id = booking->has_id,
     };
     memcpy(item.id, booking->id, sizeof item.id);

@@ -1,5 +1,5 @@
 /* Booking: moves usage from the segment into the database, a transaction at a time, on the calling
- * thread. The daemon's writer and the simulator both drive it.
+ * thread.
  *
  * A transaction holds the line items, the totals, and the serials of its leases. The leases are
  * released after it commits and before the next begins, so only the last batch can be both booked

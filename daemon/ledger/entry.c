@@ -84,6 +84,44 @@ static void note_credit(struct entry *entry, const struct charge *charge)
     entry->flags = (entry->flags & ~MARK_OPERATOR_CREDIT) | (operators ? MARK_OPERATOR_CREDIT : 0);
 }
 
+int amounts_compare(const struct booked_amounts *a, const struct booked_amounts *b)
+{
+    if (a->cost != b->cost)
+        return a->cost < b->cost ? -1 : 1;
+    int64_t a_tokens = sum_saturating(a->input_tokens, a->output_tokens);
+    int64_t b_tokens = sum_saturating(b->input_tokens, b->output_tokens);
+    return (a_tokens > b_tokens) - (a_tokens < b_tokens);
+}
+
+/* Workers write the segment, so no number from it is trusted to be in range. */
+static int64_t bounded(uint64_t amount)
+{
+    return (int64_t)MIN(amount, AMOUNT_MAX);
+}
+
+struct entry entry_of_booking(const struct booking *booking)
+{
+    return (struct entry){
+        .began_ms = (int64_t)(booking->began_unix_ns / NS_PER_MS),
+        .flags = (booking->estimated ? MARK_ESTIMATED : 0) | (booking->priced ? 0 : MARK_UNPRICED),
+        .amounts = {.items = 1,
+                    .requests = bounded(MAX(booking->requests, 1)),
+                    .input_tokens = bounded(booking->input_tokens),
+                    .output_tokens = bounded(booking->output_tokens),
+                    .cost = bounded(booking->cost_nanodollars)},
+    };
+}
+
+struct charge entry_charge_of(const struct quota_amount *amount)
+{
+    return (struct charge){0,
+                           amount->key->tier,
+                           amount->shape,
+                           amount->ends_at,
+                           amount->overage_per_mille,
+                           bounded(amount->amount)};
+}
+
 void entry_apportion(struct entry *entry, const struct charge *charges, size_t count)
 {
     for (const struct charge *charge = charges; count--; charge++) {

@@ -3,6 +3,7 @@
 
 #include "daemon/ledger/database.h"
 #include "daemon/ledger/records.h"
+#include "daemon/segment/harvest.h"
 
 enum { ENTRY_KEYS = TABLE_COUNT - TIER_TOKEN, MS_PER_SECOND = 1000 };
 
@@ -59,6 +60,11 @@ static inline int64_t sum_saturating(int64_t a, int64_t b)
 
 /* `sign` is 1 or -1. */
 void amounts_add(struct booked_amounts *sum, const struct booked_amounts *more, int sign);
+/* By cost, and then by tokens. */
+int amounts_compare(const struct booked_amounts *a, const struct booked_amounts *b);
+/* Each leaves the keys' numbers at 0. */
+struct entry entry_of_booking(const struct booking *booking);
+struct charge entry_charge_of(const struct quota_amount *amount);
 /* Sets the entry's overage and credit from its charges. */
 void entry_apportion(struct entry *entry, const struct charge *charges, size_t count);
 

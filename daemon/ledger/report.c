@@ -48,21 +48,13 @@ static int compare_numbers(int64_t a, int64_t b)
     return (a > b) - (a < b);
 }
 
-static int64_t tokens_of(const struct group *group)
-{
-    return sum_saturating(group->total.input_tokens, group->total.output_tokens);
-}
-
 static int compare_groups(const void *first, const void *second)
 {
     const struct group *a = *(void *const *)first, *b = *(void *const *)second;
     if (a->span.starts_at != b->span.starts_at)
         return compare_numbers(a->span.starts_at, b->span.starts_at);
-    if (a->total.cost != b->total.cost)
-        return compare_numbers(b->total.cost, a->total.cost);
-    if (tokens_of(a) != tokens_of(b))
-        return compare_numbers(tokens_of(b), tokens_of(a));
-    return compare_numbers(a->key, b->key);
+    int by_size = amounts_compare(&b->total, &a->total);
+    return by_size ? by_size : compare_numbers(a->key, b->key);
 }
 
 static struct span span_of(struct summing *summing, const struct entry *entry, int64_t key)

@@ -77,12 +77,13 @@ static void save_cell(struct worker *worker, enum tier tier, struct cell *cell,
         return;
     if (shape == SHAPE_MEMORY) {
         struct key_memory memory = {&key, cell->memory.plan_id, cell->memory.first_use_at};
-        saving->memory(&memory, saving->context);
+        if (saving->memory)
+            saving->memory(&memory, saving->context);
     } else if (subject_is_quota_shape(shape) && shape_unit(shape) == UNIT_REQUESTS) {
         save_total(saving, &key, cell, shape, word_load(&cell->quota.held));
         save_total(saving, &key, cell, shape, word_load(&cell->word));
     }
-    if (subject_is_quota_shape(shape) && shape_purse(shape) == SPILL_REJECT)
+    if (saving->period && subject_is_quota_shape(shape) && shape_purse(shape) == SPILL_REJECT)
         save_ends(worker, &key, cell, shape, saving);
 }
 

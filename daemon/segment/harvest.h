@@ -66,6 +66,7 @@ struct period_end {
     bool granted; /* it has no usage yet, but a top-up names it */
 };
 
+/* `period` and `memory` may be NULL. */
 struct count_visitor {
     void (*count)(const struct quota_amount *, void *);
     void (*period)(const struct period_end *, void *);

@@ -1,10 +1,8 @@
 /* Plays the parts of the workers, the keeper and the ledger's writer, all on one thread. */
 #include "daemon/simulate/replay.h"
 
-#include "daemon/ledger/books.h"
-#include "daemon/ledger/report.h"
-#include "daemon/ledger/schema.h"
 #include "daemon/simulate/agenda.h"
+#include "daemon/simulate/takings.h"
 
 enum {
     SPARE_TTL_MS = 60000,
@@ -18,10 +16,8 @@ enum {
 
 struct replay {
     const struct trace *trace;
-    const struct zone *zone;
     struct segment *segment;
-    struct database *database;
-    struct books *books;
+    struct takings *takings;
     struct agenda ends; /* of struct open_call */
     uint64_t now_ns, made_room_ns, room_pause_ns;
     size_t unbooked, batch, batches;
@@ -48,16 +44,13 @@ struct replay *replay_new(const struct config *config, const struct policy *poli
 {
     struct replay *replay = g_new(struct replay, 1);
     *replay = (struct replay){.trace = trace,
-                              .zone = config->zone->table,
                               .now_ns = g_array_index(trace->rows, struct trace_row, 0).unix_ns,
                               .batch = MIN(config->lease_capacity / 2, BATCH_LEASES)};
-    if (open_segment(replay, config, policy, error))
-        replay->database = schema_open(":memory:", error);
-    if (!replay->database) {
+    if (!open_segment(replay, config, policy, error)) {
         replay_free(replay);
         return NULL;
     }
-    replay->books = books_new(replay->database, replay->segment);
+    replay->takings = takings_new(replay->segment);
     return replay;
 }
 
@@ -66,8 +59,7 @@ void replay_free(struct replay *replay)
     for (struct appointment end; agenda_take(&replay->ends, UINT64_MAX, &end);)
         g_free(end.subject);
     agenda_clear(&replay->ends);
-    g_clear_pointer(&replay->books, books_free);
-    database_close(replay->database);
+    g_clear_pointer(&replay->takings, takings_free);
     g_clear_pointer(&replay->segment, segment_close);
     g_free(replay);
 }
@@ -78,19 +70,14 @@ static void move_clock(struct replay *replay, uint64_t unix_ns)
     segment_set_time(replay->segment, unix_ns);
 }
 
-static bool book(struct replay *replay, bool tends, GError **error)
+static void book(struct replay *replay, bool tends)
 {
-    books_begin(replay->books, (int64_t)(replay->now_ns / NS_PER_MS), replay->zone);
-    books_take_leases(replay->books, SIZE_MAX);
-    if (tends) {
-        books_take_counts(replay->books);
-        totals_merge(replay->books->totals);
-    }
+    takings_take_leases(replay->takings);
     replay->unbooked = 0;
-    bool booked = books_commit(replay->books, error);
-    if (tends)
+    if (tends) {
+        takings_take_counts(replay->takings);
         segment_tend(replay->segment);
-    return booked;
+    }
 }
 
 static bool fail_at(const struct replay *replay, const struct trace_row *row, GError **error)
@@ -106,8 +93,9 @@ static bool settle(struct replay *replay, struct open_call *call, GError **error
                             .output_tokens = call->row->output_tokens};
     if (slotgate_settle(segment_gate(replay->segment), &call->lease, &usage, 0) != 0)
         return fail_at(replay, call->row, error);
-    return ++replay->unbooked < replay->batch ||
-           book(replay, ++replay->batches % BATCHES_A_TEND == 0, error);
+    if (++replay->unbooked >= replay->batch)
+        book(replay, ++replay->batches % BATCHES_A_TEND == 0);
+    return true;
 }
 
 static bool settle_until(struct replay *replay, uint64_t unix_ns, GError **error)
@@ -147,14 +135,13 @@ static int acquire(struct replay *replay, struct open_call *call, slotgate_decis
 
 /* Each try that fails doubles the pause before the next, or a table that is truly full would be
  * swept for every row. */
-static bool retry_with_room(struct replay *replay, struct open_call *call,
-                            slotgate_decision *decision, int *result, GError **error)
+static void retry_with_room(struct replay *replay, struct open_call *call,
+                            slotgate_decision *decision, int *result)
 {
     if (replay->now_ns < replay->made_room_ns + replay->room_pause_ns)
-        return true;
+        return;
     for (int i = 0; i < TENDS_WHEN_FULL && *result == SLOTGATE_FULL; i++) {
-        if (!book(replay, true, error))
-            return false;
+        book(replay, true);
         *result = acquire(replay, call, decision);
     }
     replay->made_room_ns = replay->now_ns;
@@ -162,7 +149,6 @@ static bool retry_with_room(struct replay *replay, struct open_call *call,
                                 ? CLAMP(2 * replay->room_pause_ns, ROOM_PAUSE_LEAST_MS * NS_PER_MS,
                                         ROOM_PAUSE_MOST_MS * NS_PER_MS)
                                 : 0;
-    return true;
 }
 
 static void prefetch_texts(const struct trace *trace, const struct trace_row *row)
@@ -183,8 +169,8 @@ bool replay_row(struct replay *replay, const struct trace_row *row, slotgate_dec
     prefetch_texts(replay->trace, row);
     struct open_call call = {.row = row};
     int result = acquire(replay, &call, decision);
-    if (result == SLOTGATE_FULL && !retry_with_room(replay, &call, decision, &result, error))
-        return false;
+    if (result == SLOTGATE_FULL)
+        retry_with_room(replay, &call, decision, &result);
     if (result != SLOTGATE_OK)
         return result > 0 || fail_at(replay, row, error);
     if (!row->duration_ns)
@@ -197,20 +183,10 @@ bool replay_row(struct replay *replay, const struct trace_row *row, slotgate_dec
 bool replay_finish(struct replay *replay, GArray *models, struct segment_statistics *statistics,
                    GError **error)
 {
-    if (!settle_until(replay, UINT64_MAX, error) || !book(replay, true, error))
+    if (!settle_until(replay, UINT64_MAX, error))
         return false;
+    book(replay, true);
     inspect_statistics(replay->segment, statistics);
-
-    struct outcome outcome = {0};
-    database_begin_reading(replay->database);
-    struct report *report = report_make(replay->database, &(struct report_query){.by = TIER_MODEL},
-                                        replay->zone, &outcome);
-    if (report)
-        report_page(replay->database, report, 0, SIZE_MAX, models);
-    report_free(report);
-    if (!database_end(replay->database, error))
-        return false;
-    if (outcome.result)
-        g_set_error_literal(error, SIMULATE_ERROR, 0, outcome.message);
-    return !outcome.result;
+    takings_list(replay->takings, models);
+    return true;
 }

@@ -1,4 +1,4 @@
-/* The real engine and ledger, on a private segment and a database in memory, in virtual time. */
+/* The real engine, on a private segment, in virtual time. */
 #pragma once
 
 #include "daemon/config/config.h"
@@ -16,6 +16,6 @@ void replay_free(struct replay *replay);
  */
 bool replay_row(struct replay *replay, const struct trace_row *row, slotgate_decision *decision,
                 GError **error);
-/* Settles the rest, and appends what the ledger then reports by model (struct report_row). */
+/* Settles the rest, and appends what the ledger would report by model (struct report_row). */
 bool replay_finish(struct replay *replay, GArray *models, struct segment_statistics *statistics,
                    GError **error);

@@ -153,3 +153,16 @@ def test_idle_keys_are_reclaimed_in_virtual_time(daemon):
     trace = "time,ip\n" + "".join(f"{n},10.0.{n >> 8}.{n & 255}\n" for n in range(5000))
     config = 'capacity = { ip = 200; }; ip = { limits = ( { rate = "1/s"; } ); };'
     assert ["Admitted", "5000"] in table(simulate(daemon, trace, config=config).stdout)
+
+
+def test_overage_is_summed_over_keys_and_periods_and_models_go_by_cost(daemon):
+    config = """
+        prices = { models = ( { name = "cheap"; input = "$1/1M"; output = "$1/1M"; },
+                              { name = "dear"; input = "$2/1M"; output = "$2/1M"; } ); };
+        user = { limits = ( { quota = "1/day"; when_spent = "overage"; },
+                            { quota = "1000 tokens/day"; when_spent = "overage"; } ); };"""
+    callers = [("ann", "cheap"), ("bob", "dear")] * 3
+    rows = [f"2027-03-{day} 08:00,{u},{m},1000,0,0\n" for day in (15, 16) for u, m in callers]
+    lines = table(simulate(daemon, HEADER + "".join(rows), config=config).stdout)
+    assert ["Overage", "8000 tokens, $0.012"] in lines and ["Overage", "8 requests"] in lines
+    assert [line[0] for line in lines if line[0] in ("cheap", "dear")] == ["dear", "cheap"]

@@ -111,16 +111,6 @@ static void pass_over_count(const struct quota_amount *total, void *context)
     (void)total, (void)context;
 }
 
-static void pass_over_period(const struct period_end *end, void *context)
-{
-    (void)end, (void)context;
-}
-
-static void pass_over_memory(const struct key_memory *memory, void *context)
-{
-    (void)memory, (void)context;
-}
-
 void rig_tend(void)
 {
     rig_advance(SECOND / 3);
@@ -129,8 +119,7 @@ void rig_tend(void)
     g_autoptr(GArray) serials = g_array_new(false, false, sizeof(uint64_t));
     harvest_leases(rig.segment, SIZE_MAX, book, serials);
     harvest_release(rig.segment, (uint64_t *)serials->data, serials->len);
-    harvest_counts(rig.segment, &(struct count_visitor){pass_over_count, pass_over_period,
-                                                        pass_over_memory, NULL});
+    harvest_counts(rig.segment, &(struct count_visitor){.count = pass_over_count});
     harvest_counts_saved(rig.segment);
 }
 
