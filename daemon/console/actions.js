@@ -25,7 +25,8 @@ export function change({ name, target, fields = (form) => form, content, done, o
     content: [content, field("Reason", input("reason", { placeholder: "For the audit trail" }))],
     async submit({ reason, ...form }) {
       const answer = await call(name, { ...(target && subject(target.tier, target.key)), ...fields(form), reason, id });
-      toast(answer.detail ? `${done}: ${answer.detail}` : done);
+      const warning = answer.unstored ? `. It will not outlive a restart: ${answer.unstored}` : "";
+      toast((answer.detail ? `${done}: ${answer.detail}` : done) + warning);
       refreshNow();
     },
   });

@@ -26,7 +26,7 @@ function eventsTable(events) {
     ["Reason", (event) => [words(event.reason), event.shadow && badge("warn.after", "shadow")]],
     ["Figure", (event) => [event.figure, event.limit_name && dim(" ", userText(event.limit_name))]],
     ["Asked by", askedBy, "grow"],
-  ], events.reverse(), "No refusal matches.");
+  ], events.sort((a, b) => b.last_at - a.last_at), "No refusal matches.");
 }
 
 export function eventsPanel(width, fields, ...tools) {
@@ -39,10 +39,12 @@ export function eventsPanel(width, fields, ...tools) {
 }
 
 function alertItem(alert) {
+  const who = `${alert.tier} ${alert.name || alert.key} `; // it is on the line above
+  const what = alert.summary.startsWith(who) ? alert.summary.slice(who.length) : alert.summary;
   return h("li", null,
     h("div.line", null, badge(SEVERITY_TONES[alert.severity] ?? "plain", words(alert.kind)),
       h("span.who", null, alert.tier && tierAndKey(alert)), dim(moment(alert.raised_at))),
-    h("p", { title: alert.advice }, visible(alert.summary)));
+    h("p", { title: alert.advice }, visible(what)));
 }
 
 export function alertsPanel(width, most) {

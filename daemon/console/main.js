@@ -32,6 +32,7 @@ function banners() {
   }
   return [
     health.mode === "shadow" && banner("warn", "Shadow mode: limits are not enforced.", `It ends at ${clock(health.shadow_until)}.`),
+    health.attack_until && banner("warn", "Attack mode: the IP limits are tighter.", `It ends at ${clock(health.attack_until)} or later.`),
     health.ledger_error && banner("bad", "The ledger cannot be written.", health.ledger_error),
     health.reload_error && banner("warn", "The last reload was refused.", health.reload_error),
   ];
@@ -50,7 +51,7 @@ function showState() {
   fill(byId("banners"), banners());
   fill(document.querySelector("footer"), health && [
     `slotgated ${health.version}`, `up ${span(heardAt - health.started_at)}`, `workers: ${count(health.workers)}`,
-    `leases to book: ${count(health.leases_unbooked)}`, health.config,
+    `leases to book: ${count(health.leases_unbooked)}`, `banned IPs: ${count(health.banned)}`, health.config,
   ].map((fact) => h("span", null, fact)));
 }
 

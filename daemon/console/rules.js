@@ -72,12 +72,12 @@ export function rulesPage() {
   const allowed = panel("Allowed IPs", 6, button("Allow an IP", allowNetwork));
   const keys = panel("Keys that admins have changed", 12);
   keepFresh(limits, 5, async () => {
-    const [status, { items: overrides }] = await Promise.all([call("status"), callPages("overrides", {}, "overrides")]);
+    const [status, { items: overrides, cut }] = await Promise.all([call("status"), callPages("overrides", {}, "overrides")]);
     const tiers = [];
     for (const tier of status.tiers) tiers.push({ ...tier, ...(await call("rules", { tier: tier.tier })) });
     const { allow, deny } = tiers.find(({ tier }) => tier === "ip");
     const isBlockedNetwork = (row) => row.tier === "ip" && row.blocked;
-    limits.show(tiersTable(tiers, overrides));
+    limits.show(tiersTable(tiers, overrides), cut && note('The lists below are cut short. "slotgate overrides" has them whole.'));
     blocked.show(networksTable(overrides.filter(isBlockedNetwork), deny, unblock, "No address is blocked."));
     allowed.show(networksTable(overrides.filter((row) => row.allowed), allow, disallow, "No address skips the IP tier."));
     keys.show(keysTable(overrides.filter((row) => !row.is_default && !row.allowed && !isBlockedNetwork(row))));

@@ -94,7 +94,10 @@ bool handle_allow(struct call *call, GError **error)
                          "no admin has allowed that network; `overrides` lists them, and the "
                          "config's ip.allow is changed in the file");
     change->record->listed = adds;
-    return change_commit(change, error);
+    if (!change_commit(change, error))
+        return false;
+    measures_lift_allowed(call->services);
+    return true;
 }
 
 bool handle_cooldown(struct call *call, GError **error)

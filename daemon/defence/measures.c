@@ -10,6 +10,12 @@ static GPtrArray *new_records(void)
     return g_ptr_array_new_with_free_func((GDestroyNotify)override_free);
 }
 
+static bool begins_in(struct network network, struct address first, unsigned prefix)
+{
+    struct address masked = address_mask(network.first, prefix);
+    return masked.high == first.high && masked.low == first.low;
+}
+
 /* An IPv6 caller is a whole network, and banning it would ban an allowed address inside. */
 static bool touches_allowed(struct rules *rules, const struct key_name *name)
 {
@@ -18,11 +24,13 @@ static bool touches_allowed(struct rules *rules, const struct key_name *name)
     struct address first;
     memcpy(&first, name->bytes, sizeof first);
     unsigned prefix = (uint8_t)name->bytes[sizeof first];
-    for (size_t i = 0; prefix < 128 && i < allowed->count; i++) {
-        struct address network = address_mask(allowed->items[i].first, prefix);
-        if (network.high == first.high && network.low == first.low)
+    for (size_t i = 0; prefix < 128 && i < allowed->count; i++)
+        if (begins_in(allowed->items[i], first, prefix))
             return true;
-    }
+    for (const struct override *record = overrides_first(rules_overrides(rules), OVERRIDE_ALLOWED);
+         prefix < 128 && record; record = overrides_next(rules_overrides(rules), record))
+        if (begins_in(record->network, first, prefix))
+            return true;
     return policy->allowed && address_set_contains(policy_at(policy, policy->allowed), first);
 }
 

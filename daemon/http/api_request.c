@@ -62,6 +62,19 @@ static bool is_message(const struct draft *draft, const char *name)
     return field_of(draft, name) && field_of(draft, name)->type == PROTOBUF_C_TYPE_MESSAGE;
 }
 
+/* Two values are written otherwise here than in the protocol. */
+static void append_converted(struct draft *draft, const char *name, const char *value, size_t size)
+{
+    g_autoptr(GString) text = g_string_new_len(value, (gssize)size);
+    struct amount amount;
+    if (g_str_equal(name, "cursor") && strlen(text->str) > 1)
+        g_base64_decode_inplace(text->str, &text->len);
+    else if (draft->counts_tokens && g_str_equal(name, "amount") &&
+             !amount_parse(text->str, &amount) && amount.bare)
+        g_string_append(text, " tokens");
+    append(draft, name, text->str, text->len);
+}
+
 /* Given a plain value, the library would take `limits` for an empty list, which is unlimited. */
 static bool add(struct draft *draft, const char *name, const char *value, size_t size,
                 GError **error)
@@ -74,14 +87,7 @@ static bool add(struct draft *draft, const char *name, const char *value, size_t
         return INVALID(error, "a call takes at most %d arguments", ARGUMENTS_MAX);
     if (!is_list(draft, name) && is_given(draft, name))
         return INVALID(error, "%.40s is given twice", name);
-    g_autofree char *text = g_strndup(value, size), *whole = NULL;
-    struct amount amount;
-    if (g_str_equal(name, "cursor"))
-        value = whole = (char *)g_base64_decode(text, &size);
-    else if (draft->counts_tokens && g_str_equal(name, "amount") && !amount_parse(text, &amount) &&
-             amount.bare)
-        size = strlen(value = whole = g_strconcat(text, " tokens", NULL));
-    append(draft, name, value, size);
+    append_converted(draft, name, value, size);
     return true;
 }
 

@@ -31,13 +31,32 @@ static const struct {
     {"X-Slotgate-Channel", offsetof(slotgate_request, channel)},
 };
 
+/* One more than a request takes, so that the library refuses too many. */
+struct extras {
+    slotgate_extra list[SLOTGATE_EXTRAS_MAX + 1];
+    char *tiers[SLOTGATE_EXTRAS_MAX + 1]; /* for g_free */
+    uint32_t count;
+};
+
 static const char bad_request[] =
-    "{\"error\":{\"message\":\"A header is too long\",\"type\":\"invalid_request_error\","
+    "{\"error\":{\"message\":\"A header is not valid\",\"type\":\"invalid_request_error\","
     "\"code\":\"invalid_request\",\"param\":null}}";
 
 static slotgate_text header(const struct http_request *request, const char *name)
 {
     return slotgate_string(http_header(request, name));
+}
+
+static void note_extra(const char *name, const char *value, size_t size, void *context)
+{
+    static const char prefix[] = "X-Slotgate-Tier-";
+    struct extras *extras = context;
+    if (!size || extras->count == G_N_ELEMENTS(extras->list) ||
+        g_ascii_strncasecmp(name, prefix, strlen(prefix)) != 0)
+        return;
+    char *tier = g_strdelimit(g_ascii_strdown(name + strlen(prefix), -1), "-", '_');
+    extras->tiers[extras->count] = tier;
+    extras->list[extras->count++] = (slotgate_extra){slotgate_string(tier), {value, size}};
 }
 
 static void note_forwarded(const char *name, const char *value, size_t size, void *list)
@@ -54,7 +73,7 @@ static bool is_trusted(const struct check *check, slotgate_text peer)
 }
 
 static void read_keys(const struct check *check, const struct http_request *request,
-                      slotgate_request *keys)
+                      slotgate_request *keys, struct extras *extras)
 {
     g_autoptr(GArray) forwarded = g_array_new(FALSE, FALSE, sizeof(slotgate_text));
     slotgate_text peer = slotgate_string(http_peer(request));
@@ -65,6 +84,9 @@ static void read_keys(const struct check *check, const struct http_request *requ
         slotgate_request_token(header(request, "Authorization"), header(request, "x-api-key"));
     if (!is_trusted(check, peer))
         return;
+    http_each_header(request, note_extra, extras);
+    keys->extras = extras->list;
+    keys->extra_count = extras->count;
     for (size_t i = 0; i < G_N_ELEMENTS(vouched_keys); i++) {
         slotgate_text value = header(request, vouched_keys[i].header);
         if (value.size)
@@ -91,7 +113,7 @@ static void complain(struct check *check)
     if (now_us < check->quiet_until_us)
         return;
     check->quiet_until_us = now_us + COMPLAINT_INTERVAL_SECONDS * G_TIME_SPAN_SECOND;
-    log_line("/check answered 503: %s", slotgate_last_error());
+    log_line("/check could not decide: %s", slotgate_last_error());
 }
 
 static void answer_check(const struct http_request *request, struct http_reply *reply,
@@ -100,16 +122,19 @@ static void answer_check(const struct http_request *request, struct http_reply *
     struct check *check = context;
     slotgate_request keys = {0};
     slotgate_decision decision;
-    read_keys(check, request, &keys);
+    struct extras extras = {0};
+    read_keys(check, request, &keys, &extras);
     int result = slotgate_check(check->gate, &keys, &decision);
+    for (uint32_t i = 0; i < extras.count; i++)
+        g_free(extras.tiers[i]);
+    if (result < 0)
+        complain(check);
     reply->content_type = "application/json";
     if (result == SLOTGATE_ERROR_INVALID) {
         reply->status = MHD_HTTP_BAD_REQUEST;
         g_string_assign(reply->body, bad_request);
         return;
     }
-    if (result < 0)
-        complain(check);
     render(&decision, reply);
 }
 

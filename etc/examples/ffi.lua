@@ -10,7 +10,9 @@ typedef struct {
     uint32_t wait_ms, ttl_ms;
     uint8_t priority;
     bool has_cost, has_estimate, no_sleep;
-    uint8_t spare[76];
+    uint32_t extra_count;
+    const void *extras;
+    uint8_t spare[64];
 } slotgate_request;
 /* Only the library reads it here, so it needs no more than room: sizeof is under 1 KiB. */
 typedef struct { uint64_t room[128]; } slotgate_decision;

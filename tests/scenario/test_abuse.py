@@ -31,6 +31,17 @@ def under_attack(daemon):
     return daemon.json("status")["attack_until"] is not None
 
 
+def test_an_admins_allow_lifts_a_ban(daemon):
+    daemon.start(BANS)
+    worker = daemon.worker()
+    earn_ban(daemon, worker, "192.0.2.1")
+    worker.check(ip="2001:db8:1::1", repeat=7)
+    eventually(lambda: "2001:db8:1::/64" in banned(daemon))
+    for network, address in [("192.0.2.0/24", "192.0.2.1"), ("2001:db8:1::5/128", "2001:db8:1::5")]:
+        daemon.command("allow", "ip", network)
+        assert worker.check(ip=address)
+
+
 def test_both_are_off_until_configured(daemon):
     daemon.start('ip = { limits = ( { rate = "2/day"; } ); };')
     worker = daemon.worker()

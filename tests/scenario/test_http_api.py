@@ -101,6 +101,7 @@ def test_answers_are_the_commands(daemon, api):
     api("consume", {"user": "ann", "usage": {"input_tokens": 7, "cost_nanodollars": 1500}})
     assert api("user/ann") == daemon.json("usage", "user", "ann")
     assert api("report?by=user") == daemon.json("report", "--by", "user")
+    assert api("check", {"token_name": "ci", "requests": 3})["reason"] == "too_large"
     assert api("overrides") == daemon.json("overrides")
     assert api("user/caf%C3%A9%FF")["key"] == "café\\xff"
     change = {"amount": "$1", "id": "once"}

@@ -19,6 +19,7 @@ LIMITS = """
 plans = ( { name = "gold"; limits = (); } );
 ip = { limits = ( { rate = "50/day"; } ); deny = [ "192.0.2.9" ]; };
 token = { limits = ( { rate = "3/day"; }, { quota = "1K tokens/day"; } ); };
+tiers = ( { name = "my_org"; limits = ( { rate = "1/day"; } ); } );
 user = { limits = ( { rate = "1/day"; } ); };
 """
 NGINX = """
@@ -89,7 +90,8 @@ def test_a_listed_proxy_names_the_address_and_the_user(daemon):
     assert check(X_Slotgate_User="ann", X_Slotgate_User_Plan="gold").status == 200
     assert check(X_Slotgate_User="ann", X_Slotgate_User_Plan="tin").status == 503
     assert '"tin"' in daemon.log
-    assert check(x_api_key="k" * 5000).status == 400
+    assert check(x_api_key="k" * 5000).status == check(X_Slotgate_Tier_Planet="a").status == 400
+    assert [check(X_Slotgate_Tier_My_Org="acme").status for _ in "ab"] == [200, 429]
 
 
 def test_other_peers_and_the_query_name_nothing(daemon):
