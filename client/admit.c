@@ -6,7 +6,6 @@
 #include "client/error.h"
 #include "client/gate.h"
 #include "client/ticket.h"
-#include "proto/hash.h"
 #include "proto/tally.h"
 
 /* How often a waiting call looks again, for seats and holds and for rates that may be refunded. */
@@ -203,7 +202,7 @@ int slotgate_cooldown(slotgate *gate, slotgate_text channel, uint32_t duration_m
     if (!worker)
         return SLOTGATE_ERROR_NO_SEGMENT;
     struct party party = {.tier = TIER_CHANNEL, .text = channel};
-    party.tag = hash_text(&worker->policy->secret, channel.data, channel.size);
+    party.tag = policy_hash(worker->policy, channel.data, channel.size);
     worker_guard(worker, ROLE_CHANNEL, party.tag);
     party_locate(worker, &party);
     struct cell *memory = party_make_memory(worker, &party);

@@ -12,17 +12,19 @@ static int send_consume(slotgate *gate, Slotgate__Consume *consume)
     int *descriptor = gate_connection(gate);
     if (!descriptor)
         return SLOTGATE_ERROR_SYSTEM;
-    Slotgate__Request request = SLOTGATE__REQUEST__INIT;
-    request.call_case = SLOTGATE__REQUEST__CALL_CONSUME;
+    Slotgate__ConsumeRequest request = SLOTGATE__CONSUME_REQUEST__INIT;
     request.consume = consume;
 
     struct link link = {.open = *descriptor >= 0, .descriptor = *descriptor};
-    Slotgate__Response *response;
-    int result =
-        exchange_call(&link, gate_socket_path(gate), &request, CONSUME_TIMEOUT_MS, &response);
+    ProtobufCMessage *message;
+    int result = exchange_call(&link, gate_socket_path(gate), &request.base, CONSUME_TIMEOUT_MS,
+                               &slotgate__consume_response__descriptor, &message);
     *descriptor = link.open ? link.descriptor : -1;
-    if (result == 0)
-        slotgate__response__free_unpacked(response, NULL);
+    if (result < 0)
+        return result;
+    const Slotgate__ConsumeResponse *response = (Slotgate__ConsumeResponse *)message;
+    result = exchange_result(response->error, response->consumed);
+    protobuf_c_message_free_unpacked(message, NULL);
     return result;
 }
 

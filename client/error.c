@@ -1,8 +1,6 @@
 /* Words for errors, reasons and tiers. */
 #include "client/error.h"
 
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include <pthread.h>
@@ -25,17 +23,10 @@ __attribute__((constructor)) static void create_message_key(void)
     pthread_key_create(&message_key, free);
 }
 
-int error_set(int code, const char *format, ...)
+void slotgate_keep_error(char *message)
 {
-    char *message;
-    va_list arguments;
-    va_start(arguments, format);
-    if (vasprintf(&message, format, arguments) < 0)
-        message = NULL;
-    va_end(arguments);
     free(pthread_getspecific(message_key));
     pthread_setspecific(message_key, message);
-    return code;
 }
 
 const char *slotgate_last_error(void)

@@ -53,20 +53,21 @@ static int error_code(Slotgate__Error__Code code)
     }
 }
 
-static int check_response(const Slotgate__Response *response)
+int exchange_result(const Slotgate__Error *error, bool has_answer)
 {
-    if (response->answer_case == SLOTGATE__RESPONSE__ANSWER_ERROR)
-        return error_set(error_code(response->error->code), "%s", response->error->message);
-    if (response->answer_case == SLOTGATE__RESPONSE__ANSWER__NOT_SET)
-        return error_set(SLOTGATE_ERROR_SYSTEM, "slotgated gave an answer of an unknown kind");
-    return 0;
+    if (error)
+        return error_set(error_code(error->code), "%s", error->message);
+    return has_answer
+               ? 0
+               : error_set(SLOTGATE_ERROR_SYSTEM, "slotgated gave an answer of an unknown kind");
 }
 
-int exchange_call(struct link *link, const char *socket_path, const Slotgate__Request *request,
-                  uint32_t timeout_ms, Slotgate__Response **response)
+int exchange_call(struct link *link, const char *socket_path, const ProtobufCMessage *request,
+                  uint32_t timeout_ms, const ProtobufCMessageDescriptor *kind,
+                  ProtobufCMessage **response)
 {
     enum link_result sent =
-        link_call(link, socket_path, request, response, link_deadline_ns(timeout_ms));
+        link_call(link, socket_path, request, kind, response, link_deadline_ns(timeout_ms));
     if (sent == LINK_NOT_SENT)
         return not_sent(socket_path);
     /* Only the caller knows whether a second try is safe: the daemon may have acted. */
@@ -75,10 +76,5 @@ int exchange_call(struct link *link, const char *socket_path, const Slotgate__Re
                          "slotgated at %s did not answer: %m; it may have acted, so repeat a "
                          "change only with the same id",
                          socket_path);
-    int result = check_response(*response);
-    if (result) {
-        slotgate__response__free_unpacked(*response, NULL);
-        *response = NULL;
-    }
-    return result;
+    return 0;
 }

@@ -1,25 +1,48 @@
 # The daemon and the unit tests link the library's insides; workers get only what slotgate.h exports.
 noinst_LTLIBRARIES += client/libclient.la
 client_libclient_la_LIBADD = proto/libproto.la
-client_libclient_la_SOURCES =
-client_libclient_la_SOURCES += client/error.c client/error.h
+client_libclient_la_SOURCES = $(ADMIN_FILES)
+client_libclient_la_SOURCES += client/admit.c
+client_libclient_la_SOURCES += client/attachment.c client/attachment.h
+client_libclient_la_SOURCES += client/consume.c client/consume.h
+client_libclient_la_SOURCES += client/error.c
+client_libclient_la_SOURCES += client/forwarded.c
+client_libclient_la_SOURCES += client/gate.c client/gate.h
+client_libclient_la_SOURCES += client/render.c
+client_libclient_la_SOURCES += client/settle.c
+client_libclient_la_SOURCES += client/ticket.h
+client_libclient_la_SOURCES += client/usage.c
+include client/engine/local.mk
 
-lib_LTLIBRARIES = client/libslotgate.la
+ADMIN_FILES =
+ADMIN_FILES += client/error_format.c
+ADMIN_FILES += client/error.h
+ADMIN_FILES += client/exchange.c client/exchange.h
+ADMIN_FILES += client/admin/admin.c
+ADMIN_FILES += client/admin/answer.c client/admin/answer.h
+ADMIN_FILES += client/admin/field.h
+ADMIN_FILES += client/admin/request.c client/admin/request.h
+
+# Each library keeps only what its exports reach. The admin calls reach every message of the
+# protocol, so they have a library of their own, and the one that workers need stays small.
+AM_CFLAGS += -ffunction-sections -fdata-sections
+LIBRARY_FLAGS = -version-info 0:0:0 -no-undefined -Wl,--gc-sections -Wl,-z,pack-relative-relocs \
+	-Wl,-z,noseparate-code
+lib_LTLIBRARIES = client/libslotgate.la client/libslotgate-admin.la
+
 client_libslotgate_la_SOURCES =
 client_libslotgate_la_LIBADD = client/libclient.la
 # nodelete: a thread's exit handler lives in the library, so it must outlast dlclose.
-client_libslotgate_la_LDFLAGS = -version-info 0:0:0 -no-undefined -Wl,-z,nodelete \
-	-export-symbols-regex '^slotgate_[a-z]'
+client_libslotgate_la_LDFLAGS = $(LIBRARY_FLAGS) -Wl,-z,nodelete \
+	-export-symbols-regex '^slotgate_([b-z]|a[^d])'
+
+client_libslotgate_admin_la_SOURCES = $(ADMIN_FILES)
+client_libslotgate_admin_la_LIBADD = proto/libproto.la client/libslotgate.la
+client_libslotgate_admin_la_LDFLAGS = $(LIBRARY_FLAGS) -export-symbols-regex '^slotgate_admin'
 
 include_HEADERS = client/slotgate.h
 pkgconfigdir = $(libdir)/pkgconfig
 pkgconfig_DATA = client/slotgate.pc
-client_libclient_la_SOURCES += client/consume.c client/consume.h
-client_libclient_la_SOURCES += client/render.c client/usage.c client/forwarded.c
-client_libclient_la_SOURCES += client/exchange.c client/exchange.h
-client_libclient_la_SOURCES += client/admin/admin.c client/admin/field.h
-client_libclient_la_SOURCES += client/admin/answer.c client/admin/answer.h
-client_libclient_la_SOURCES += client/admin/request.c client/admin/request.h
 
 # The command carries its own copy of the library, so it runs before ldconfig has.
 bin_PROGRAMS += client/cli/slotgate
@@ -33,22 +56,12 @@ client_cli_slotgate_SOURCES += client/cli/csv.c client/cli/csv.h
 client_cli_slotgate_SOURCES += client/cli/export.c client/cli/export.h
 client_cli_slotgate_SOURCES += client/cli/show.c client/cli/show.h
 client_cli_slotgate_SOURCES += client/cli/table.c client/cli/table.h
-
 # An answer as JSON, for the command and for the daemon's HTTP API.
 noinst_LTLIBRARIES += client/cli/libanswer.la
 client_cli_libanswer_la_SOURCES = client/cli/answer.c client/cli/answer.h
 client_cli_libanswer_la_SOURCES += client/cli/text.c client/cli/text.h
-
 client_cli_slotgate_SOURCES += client/cli/token.c client/cli/token.h
 client_cli_slotgate_SOURCES += client/cli/value.c client/cli/value.h
-
-# Workers need little of the generated protocol code, and its descriptors are mostly pointers.
-AM_CFLAGS += -ffunction-sections -fdata-sections
-client_libslotgate_la_LDFLAGS += -Wl,--gc-sections -Wl,-z,pack-relative-relocs
-client_libclient_la_SOURCES += client/attachment.c client/attachment.h
-client_libclient_la_SOURCES += client/gate.c client/gate.h
-client_libclient_la_SOURCES += client/admit.c client/settle.c client/ticket.h
-include client/engine/local.mk
 dist_man_MANS += docs/man/slotgate.1
 client_cli_slotgate_SOURCES += client/cli/top.c client/cli/top.h
 client_cli_slotgate_SOURCES += client/cli/top_view.c client/cli/top_view.h

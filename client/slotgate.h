@@ -252,7 +252,7 @@ slotgate_text slotgate_client_address(const slotgate_proxies *proxies, slotgate_
 /* The token in `Authorization: Bearer`, or else in `x-api-key`. Left out if neither has one. */
 slotgate_text slotgate_request_token(slotgate_text authorization, slotgate_text api_key);
 
-/* --- Any call of the daemon's protocol, by name. It needs no segment. --- */
+/* --- Any call of the daemon's protocol, by name: libslotgate-admin. It needs no segment. --- */
 
 /* One thread uses it at a time. It connects when needed, and anew after a fork or a restart. */
 typedef struct slotgate_admin slotgate_admin;

@@ -128,31 +128,31 @@ static size_t receive_some(const struct link *link, uint8_t *bytes, size_t least
     return done;
 }
 
-enum link_result link_send(struct link *link, const Slotgate__Request *request,
-                           uint64_t deadline_ns)
+enum link_result link_send(struct link *link, const ProtobufCMessage *request, uint64_t deadline_ns)
 {
     size_t size;
-    uint8_t *frame = frame_pack(&request->base, FRAME_REQUEST_MAX, &size);
+    uint8_t *frame = frame_pack(request, FRAME_REQUEST_MAX, &size);
     bool sent = frame && send_all(link, frame, size, deadline_ns);
     free(frame);
     return sent ? LINK_OK : fail(link, LINK_NOT_SENT);
 }
 
-static Slotgate__Response *receive_body(const struct link *link, const uint8_t *start,
-                                        size_t start_size, uint64_t deadline_ns)
+static ProtobufCMessage *receive_body(const struct link *link,
+                                      const ProtobufCMessageDescriptor *kind, const uint8_t *start,
+                                      size_t start_size, uint64_t deadline_ns)
 {
     size_t size = frame_body_size(start), done = start_size - FRAME_HEADER_SIZE;
     if (size < ANSWER_SIZE_LEAST || size > FRAME_RESPONSE_MAX) {
         errno = EPROTO;
         return NULL;
     }
-    Slotgate__Response *response = NULL;
+    ProtobufCMessage *response = NULL;
     uint8_t *body = malloc(size);
     if (!body)
         return NULL;
     memcpy(body, start + FRAME_HEADER_SIZE, done);
     if (done == size || receive_some(link, body + done, size - done, size - done, deadline_ns)) {
-        response = slotgate__response__unpack(NULL, size, body);
+        response = protobuf_c_message_unpack(kind, NULL, size, body);
         if (!response)
             errno = EPROTO;
     }
@@ -160,23 +160,23 @@ static Slotgate__Response *receive_body(const struct link *link, const uint8_t *
     return response;
 }
 
-enum link_result link_receive(struct link *link, Slotgate__Response **response,
-                              uint64_t deadline_ns)
+enum link_result link_receive(struct link *link, const ProtobufCMessageDescriptor *kind,
+                              ProtobufCMessage **response, uint64_t deadline_ns)
 {
     uint8_t start[FRAME_HEADER_SIZE + ANSWER_SIZE_LEAST];
     size_t size = receive_some(link, start, FRAME_HEADER_SIZE, sizeof start, deadline_ns);
-    *response = size ? receive_body(link, start, size, deadline_ns) : NULL;
+    *response = size ? receive_body(link, kind, start, size, deadline_ns) : NULL;
     return *response ? LINK_OK : fail(link, LINK_NOT_ANSWERED);
 }
 
 enum link_result link_call(struct link *link, const char *socket_path,
-                           const Slotgate__Request *request, Slotgate__Response **response,
-                           uint64_t deadline_ns)
+                           const ProtobufCMessage *request, const ProtobufCMessageDescriptor *kind,
+                           ProtobufCMessage **response, uint64_t deadline_ns)
 {
     *response = NULL;
     bool sent = link->open && link_send(link, request, deadline_ns) == LINK_OK;
     if (!sent && (link_connect(link, socket_path, deadline_ns) != LINK_OK ||
                   link_send(link, request, deadline_ns) != LINK_OK))
         return LINK_NOT_SENT;
-    return link_receive(link, response, deadline_ns);
+    return link_receive(link, kind, response, deadline_ns);
 }

@@ -2,9 +2,8 @@
  * One thread uses a link at a time, and a forked child must close its copy, not use it. */
 #pragma once
 
+#include <protobuf-c/protobuf-c.h>
 #include <stdbool.h>
-
-#include "proto/slotgate.pb-c.h"
 
 /* Zeroed, it is closed. */
 struct link {
@@ -23,14 +22,14 @@ enum link_result {
 uint64_t link_deadline_ns(uint32_t timeout_ms);
 
 enum link_result link_connect(struct link *link, const char *socket_path, uint64_t deadline_ns);
-enum link_result link_send(struct link *link, const Slotgate__Request *request,
+enum link_result link_send(struct link *link, const ProtobufCMessage *request,
                            uint64_t deadline_ns);
-/* Free the response with slotgate__response__free_unpacked(response, NULL). */
-enum link_result link_receive(struct link *link, Slotgate__Response **response,
-                              uint64_t deadline_ns);
+/* Free the response with protobuf_c_message_free_unpacked(response, NULL). */
+enum link_result link_receive(struct link *link, const ProtobufCMessageDescriptor *kind,
+                              ProtobufCMessage **response, uint64_t deadline_ns);
 /* All three. It connects if the link is closed, or leads to a daemon that has gone. */
 enum link_result link_call(struct link *link, const char *socket_path,
-                           const Slotgate__Request *request, Slotgate__Response **response,
-                           uint64_t deadline_ns);
+                           const ProtobufCMessage *request, const ProtobufCMessageDescriptor *kind,
+                           ProtobufCMessage **response, uint64_t deadline_ns);
 /* Leaves errno alone. */
 void link_close(struct link *link);

@@ -42,7 +42,18 @@ static int ask(slotgate_admin *admin, const Slotgate__Request *request,
     if (admin->linked_by != process)
         link_close(&admin->link);
     admin->linked_by = process;
-    return exchange_call(&admin->link, admin->socket_path, request, admin->timeout_ms, response);
+    ProtobufCMessage *message;
+    int result = exchange_call(&admin->link, admin->socket_path, &request->base, admin->timeout_ms,
+                               &slotgate__response__descriptor, &message);
+    if (result < 0)
+        return result;
+    Slotgate__Response *got = *response = (Slotgate__Response *)message;
+    result =
+        exchange_result(got->answer_case == SLOTGATE__RESPONSE__ANSWER_ERROR ? got->error : NULL,
+                        got->answer_case != SLOTGATE__RESPONSE__ANSWER__NOT_SET);
+    if (result < 0)
+        protobuf_c_message_free_unpacked(message, NULL);
+    return result;
 }
 
 static int visit_pages(slotgate_admin *admin, Slotgate__Request *request, slotgate_visitor *visit,

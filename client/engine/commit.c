@@ -33,9 +33,11 @@ ALWAYS_INLINE bool prepare_party(struct call *call, enum role role)
     if (unlikely(party->asked_plan) && !party_remember_plan(worker, party))
         return false;
     if (is_booked_by_name(call, role)) {
-        /* Callers choose models' names, so a flood of those must refuse no one. */
-        return (party->slot && atomic_load_explicit(&party->slot->name, memory_order_relaxed)) ||
-               party_make_name(worker, party) || role == ROLE_MODEL;
+        if (likely(party->slot && atomic_load_explicit(&party->slot->name, memory_order_relaxed)))
+            return true;
+        /* A flood of made-up models must refuse no one, nor crowd out those with a cost. */
+        party->is_humble = role == ROLE_MODEL && !call_find_cost(call);
+        return party_make_name(worker, party) || role == ROLE_MODEL;
     }
     /* A slot saves a token with no limits from a SHA-256 on every call. */
     if (role == ROLE_TOKEN && unlikely(!party->slot) &&

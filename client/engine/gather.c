@@ -46,7 +46,7 @@ ALWAYS_INLINE struct party *add_party(struct call *call, unsigned role, enum tie
     party->changed_at = 0;
     party->tier = tier;
     party->source = SOURCE_DEFAULT;
-    party->named = false;
+    party->named = party->is_humble = false;
     worker_set_hazard(call->worker, role, tag);
     call->roles |= 1U << role;
     return party;
@@ -287,6 +287,7 @@ struct party *call_narrow(struct call *call, enum role role)
         key_name_of_text(&name, TIER_MODEL, model.data, model.size);
         uint64_t tag = whole->tag ^ hash_model(secret, &name);
         add_rare(call, narrow, whole->tier, tag, model)->whole = whole;
+        call->parties[narrow].is_humble = true;
         locate_late(call, narrow);
     }
     return &call->parties[narrow];

@@ -54,8 +54,7 @@ bool call_find_cost(struct call *call)
 enum { NEEDS_NOTHING = 1 };
 
 /* What a money limit must have room for. A call that costs nothing passes even a spent one. */
-static int money_needed(struct call *call, const struct party *party,
-                        const struct policy_limit *limit, uint64_t *amount)
+static int money_needed(struct call *call, const struct policy_limit *limit, uint64_t *amount)
 {
     if (call_find_cost(call)) {
         *amount = call->cost_nanodollars;
@@ -71,12 +70,12 @@ static int money_needed(struct call *call, const struct party *party,
         return 0;
     if (!call->model.data)
         return error_set(SLOTGATE_ERROR_NO_PRICE,
-                         "a money limit on the %s tier applies, so give a model or a cost",
-                         tier_names[party->tier]);
-    return error_set(SLOTGATE_ERROR_NO_PRICE,
-                     "a money limit on the %s tier applies, and the model \"%.*s\" has no price by "
-                     "the token: add it to `prices`, or give a cost",
-                     tier_names[party->tier], (int)call->model.size, call->model.data);
+                         "a money limit applies, so give a model or a cost");
+    return error_set(
+        SLOTGATE_ERROR_NO_PRICE,
+        "a money limit applies, and the model \"%.*s\" has no price by the token: add it "
+        "to `prices`, or give a cost",
+        (int)call->model.size, call->model.data);
 }
 
 /* Returns whether the claim stays in the call. */
@@ -114,7 +113,7 @@ __attribute__((noinline)) static int judge_limit(struct call *call, enum role ro
         amount = limit->kind == KIND_CONCURRENT && call->mode == CALL_CHECK ? 0 : need;
     } else {
         amount = call->counts.input + call->counts.output;
-        int result = limit->unit == UNIT_MONEY ? money_needed(call, party, limit, &amount) : 0;
+        int result = limit->unit == UNIT_MONEY ? money_needed(call, limit, &amount) : 0;
         if (result < 0)
             return result;
         need = amount ? amount : result != NEEDS_NOTHING;

@@ -126,10 +126,7 @@ bool party_make_slot(const struct worker *worker, struct party *party)
 {
     if (party->slot)
         return true;
-    /* Counters for one model leave room for keys; those that the daemon restores were here first.
-     */
-    bool is_humble = party->whole && !party->named;
-    if (!(party->slot = table_obtain(worker, party->tier, party->tag, is_humble, &party->binding)))
+    if (!(party->slot = table_obtain(worker, party->tier, party->tag, party->is_humble, &party->binding)))
         return false;
     cache_entry(worker, party);
     /* The daemon knows a token only by its name, so every token has one. */

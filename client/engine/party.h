@@ -18,6 +18,7 @@ struct party {
     uint64_t changed_at; /* when a change of limits that is new to the key took effect, or 0 */
     uint8_t tier, source;
     bool named;
+    bool is_humble; /* a caller chose its name, so it leaves the last of the room to others */
 };
 
 /* The global key and channels are the operator's. */

@@ -3,7 +3,6 @@
 
 #include "client/error.h"
 #include "proto/glob.h"
-#include "proto/hash.h"
 #include "proto/tally.h"
 
 enum { WHOLE_PER_MILLION = 1000000 };
@@ -22,8 +21,7 @@ static bool serves(const struct call *call, const struct policy_channel *channel
 {
     const struct policy *policy = call->worker->policy;
     slotgate_text name = text_of(call, channel->name);
-    if (call->avoided_channel &&
-        hash_text(&policy->secret, name.data, name.size) == call->avoided_channel)
+    if (call->avoided_channel && policy_hash(policy, name.data, name.size) == call->avoided_channel)
         return false;
     const struct policy_text *globs = policy_at(policy, channel->models.first);
     for (uint32_t i = 0; i < channel->models.count && call->model.data; i++)

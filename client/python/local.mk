@@ -6,10 +6,10 @@ python_sources = client/python/native/admin.c client/python/native/arguments.c \
 	client/python/native/caller.c client/python/native/decision.c client/python/native/gate.c \
 	client/python/native/lease.c client/python/native/module.c client/python/native/usage.c
 
-$(PYTHON_NATIVE): $(python_sources) client/python/native/binding.h client/slotgate.h | client/libslotgate.la
+$(PYTHON_NATIVE): $(python_sources) client/python/native/binding.h client/slotgate.h | client/libslotgate-admin.la
 	$(AM_V_at)$(MKDIR_P) $(@D)
 	$(AM_V_GEN)$(CC) -shared -fPIC -fno-plt -I$(srcdir)/client $(PYTHON_CFLAGS) $(AM_CFLAGS) $(CFLAGS) \
-		-o $@ $(filter %.c,$^) $(LDFLAGS) -Lclient/.libs -lslotgate -Wl,-rpath,'$(abs_builddir)/client/.libs'
+		-o $@ $(filter %.c,$^) $(LDFLAGS) -Lclient/.libs -lslotgate-admin -lslotgate -Wl,-rpath,'$(abs_builddir)/client/.libs'
 
 .PHONY: python
 python: $(PYTHON_NATIVE)

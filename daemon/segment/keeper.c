@@ -5,6 +5,7 @@
 #include "daemon/segment/reap.h"
 #include "daemon/segment/room.h"
 #include "daemon/segment/sweep.h"
+#include "daemon/tiers.h"
 
 #define REAP_INTERVAL_NS (100 * NS_PER_MS)
 #define PROBE_INTERVAL_NS (300 * NS_PER_MS)
@@ -88,7 +89,7 @@ static void add_room(struct keeper *keeper, const struct worker *worker, enum ti
                               : 0;
         g_autoptr(GError) error = NULL;
         if (blocks && !room_grow(keeper->segment, tier, kind, blocks, &error)) {
-            log_line("no more room for the %s tier's counters: %s", tier_names[tier],
+            log_line("no more room for the %s tier's counters: %s", tier_name(tier),
                      error->message);
             keeper->grow_at = worker->now + GROWTH_RETRY_NS;
             keeper->fills[tier][kind] = 0;

@@ -28,6 +28,25 @@ START_TEST(models_past_the_room_share_one_counter)
 }
 END_TEST
 
+static void note_model(const struct booking *booking, void *has_model)
+{
+    *(bool *)has_model |= booking->priced && booking->keys[TIER_MODEL];
+}
+
+START_TEST(a_flood_of_models_leaves_room_for_one_with_a_cost)
+{
+    slotgate_lease lease;
+    rig_start("");
+    for (int model = 0; model < 20000; model++)
+        rig_acquire(REQUEST(.model = {(char *)&model, sizeof model}), &lease);
+    rig_acquire(REQUEST(.model = TEXT("real"), .cost_nanodollars = 1), &lease);
+    slotgate_settle(rig.gate, &lease, TOKENS(1), 0);
+    bool has_model = false;
+    harvest_leases(rig.segment, SIZE_MAX, note_model, &has_model);
+    ck_assert(has_model);
+}
+END_TEST
+
 START_TEST(a_forgotten_key_starts_afresh_on_an_earlier_calendar)
 {
     slotgate_lease lease;
@@ -159,6 +178,7 @@ SUITE(edges)
     rig_add_to(tests);
     tcase_add_test(tests, a_shadow_limit_refuses_no_one_when_its_tier_is_full);
     tcase_add_test(tests, models_past_the_room_share_one_counter);
+    tcase_add_test(tests, a_flood_of_models_leaves_room_for_one_with_a_cost);
     tcase_add_test(tests, a_forgotten_key_starts_afresh_on_an_earlier_calendar);
     tcase_add_test(tests, a_quota_that_spills_shows_its_call_once);
     tcase_add_test(tests, a_cost_needs_no_flag);

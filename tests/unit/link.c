@@ -1,5 +1,6 @@
 /* The client's link, against listeners that do not do their part. */
 #include "proto/link.h"
+#include "proto/slotgate.pb-c.h"
 
 #include <errno.h>
 #include <glib.h>
@@ -18,7 +19,7 @@ static int listener;
 static struct link line;
 static Slotgate__Status status = SLOTGATE__STATUS__INIT;
 static Slotgate__Request request = SLOTGATE__REQUEST__INIT;
-static Slotgate__Response *response;
+static ProtobufCMessage *response;
 
 static void open_listener(void)
 {
@@ -50,7 +51,8 @@ static int accept_link(void)
 static void expect_call(enum link_result expected, int cause)
 {
     enum link_result result =
-        link_call(&line, address.sun_path, &request, &response, link_deadline_ns(SHORT_MS));
+        link_call(&line, address.sun_path, &request.base, &slotgate__response__descriptor,
+                  &response, link_deadline_ns(SHORT_MS));
     int seen = errno;
     ck_assert_int_eq(result, expected);
     ck_assert_int_eq(seen, cause);
