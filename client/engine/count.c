@@ -5,6 +5,7 @@
 
 enum {
     STRIDE_MAX = 1 << 20,
+    PACE_SAMPLES = 256,      /* that the thread's pace is the mean of */
     UNTHINNED_SAMPLES = 256, /* in a burst after a lull */
 };
 
@@ -87,8 +88,13 @@ static void sample(const struct call *call, struct sampler *sampler)
     uint64_t budget_ns = 2 * UNTHINNED_SAMPLES * interval_ns;
     sampler->spent_ns =
         amount_least(amount_left(sampler->spent_ns, passed_ns) + interval_ns, budget_ns);
-    uint64_t stride =
-        sampler->spent_ns < budget_ns / 2 ? 1 : weight * interval_ns / (passed_ns + 1);
+    sampler->recent_decisions +=
+        PACE_SAMPLES * (uint64_t)weight - sampler->recent_decisions / PACE_SAMPLES;
+    sampler->recent_ns += PACE_SAMPLES * amount_least(passed_ns, SAMPLE_PATIENCE_NS) -
+                          sampler->recent_ns / PACE_SAMPLES;
+    uint64_t stride = sampler->spent_ns < budget_ns / 2
+                          ? 1
+                          : sampler->recent_decisions * interval_ns / (sampler->recent_ns + 1);
     stride = amount_least(stride, amount_least(2 * (uint64_t)sampler->stride, STRIDE_MAX));
     sampler->stride = stride ? (uint32_t)stride : 1;
     sampler->weight = 1 + (uint32_t)worker_random(worker, 2 * (uint64_t)sampler->stride - 1);

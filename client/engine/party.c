@@ -126,7 +126,8 @@ bool party_make_slot(const struct worker *worker, struct party *party)
 {
     if (party->slot)
         return true;
-    if (!(party->slot = table_obtain(worker, party->tier, party->tag, party->is_humble, &party->binding)))
+    if (!(party->slot =
+              table_obtain(worker, party->tier, party->tag, party->is_humble, &party->binding)))
         return false;
     cache_entry(worker, party);
     /* The daemon knows a token only by its name, so every token has one. */

@@ -16,6 +16,7 @@ enum { WALK_MAX = 4096 };
 enum { SAMPLE_PATIENCE_NS = 20000000 };
 
 struct sampler {
+    uint64_t recent_decisions, recent_ns; /* sums that fade, for the thread's mean pace */
     uint32_t countdown, weight, stride;
     uint64_t sampled_at, spent_ns;
 };
