@@ -90,5 +90,6 @@ void shapes_assign(const struct config_limit *limits, size_t count, uint32_t *sh
 bool shape_is_plain_rate(const struct config_limit *limit, uint32_t shape)
 {
     return !limit->model[0] && !(limit->flags & LIMIT_EACH_MODEL) &&
-           shape == shape_make(KIND_RATE, UNIT_REQUESTS, PERIOD_LIFETIME, SPILL_REJECT, variant_of(limit, 0));
+           shape == shape_make(KIND_RATE, UNIT_REQUESTS, PERIOD_LIFETIME, SPILL_REJECT,
+                               variant_of(limit, 0));
 }

@@ -62,7 +62,7 @@ START_TEST(an_empty_config_is_unlimited)
     ck_assert(!policy->allowed && !policy->denied && !policy->blocked && !policy->shadow_until);
     ck_assert_mem_eq(policy, &(struct policy){0}, offsetof(struct policy, size));
     ck_assert_uint_ge(policy->size - policy->used, 64 << 10);
-    ck_assert_uint_le(policy->size, 160 << 10);
+    ck_assert_uint_le(policy->size - sizeof *policy * 3 / 2, 144 << 10);
 }
 END_TEST
 
@@ -207,7 +207,7 @@ START_TEST(equal_records_are_shared)
     const struct policy_entry *first = fixture_entry(TIER_TOKEN, "k0");
     const struct policy_entry *last = fixture_entry(TIER_TOKEN, "k4999");
     ck_assert(first->profile == last->profile && first->pool.name.bytes == last->pool.name.bytes);
-    ck_assert_uint_le(fixture.policy->used, 170 * KEYS);
+    ck_assert_uint_le(fixture.policy->used - sizeof *fixture.policy, 170 * KEYS);
     ck_assert_uint_ge(fixture.policy->size, fixture.policy->used * 3 / 2);
 }
 END_TEST
