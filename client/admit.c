@@ -92,6 +92,8 @@ static void issue_ticket(const struct call *call, struct ticket *ticket)
     ticket->ttl_ns = call_ttl_ns(call->request);
     ticket->requests = call_requests(call);
     ticket->estimate = call->lease.record->usage[0];
+    ticket->noted = (struct token_counts){.input = ticket->estimate.input_tokens,
+                                          .output = ticket->estimate.output_tokens};
     ticket->price.step_count = price ? price->step_count : 0;
     for (uint32_t i = 0; i < ticket->price.step_count; i++)
         ticket->price.steps[i] = price->steps[i];
@@ -166,7 +168,7 @@ int slotgate_reroute(slotgate *gate, slotgate_lease *lease, const slotgate_reque
     if (!request->channel.data && !request->group.data)
         return fail(error_set(SLOTGATE_ERROR_INVALID, "a reroute needs a channel or a group"),
                     request, decision);
-    int result = slotgate_update(gate, lease, NULL);
+    int result = slotgate_renew(gate, lease);
     struct worker *worker = result < 0 ? NULL : gate_enter(gate);
     if (!worker)
         return fail(result < 0 ? result : SLOTGATE_ERROR_NO_SEGMENT, request, decision);

@@ -127,14 +127,44 @@ slotgate_text slotgate_client_address(const slotgate_proxies *proxies, slotgate_
 
 /* --- The token --- */
 
-slotgate_text slotgate_request_token(slotgate_text authorization, slotgate_text api_key)
+static slotgate_text bearer_token(slotgate_text value)
 {
     static const char scheme[] = "Bearer";
     const size_t scheme_size = sizeof scheme - 1;
-    slotgate_text value = authorization.data ? trim(authorization) : (slotgate_text){0};
     if (value.size > scheme_size && !strncasecmp(value.data, scheme, scheme_size) &&
         is_blank(value.data[scheme_size]))
         return trim(between(value.data + scheme_size, value.data + value.size));
-    value = api_key.data ? trim(api_key) : (slotgate_text){0};
-    return value.size ? value : (slotgate_text){0};
+    return (slotgate_text){0};
+}
+
+static bool has_comma(slotgate_text text)
+{
+    return text.size && memchr(text.data, ',', text.size);
+}
+
+/* In one credential, such as Digest's, a comma comes only before `name=value`. */
+static bool lists_credentials(slotgate_text value)
+{
+    while (has_comma(value)) {
+        value = trim(between(value.data + before(value, ',').size + 1, value.data + value.size));
+        slotgate_text word = before(before(before(value, ','), ' '), '\t');
+        if (!memchr(word.data, '=', word.size))
+            return true;
+    }
+    return false;
+}
+
+int slotgate_request_token(slotgate_text authorization, slotgate_text api_key, slotgate_text *token)
+{
+    *token = (slotgate_text){0};
+    authorization = authorization.data ? trim(authorization) : *token;
+    api_key = api_key.data ? trim(api_key) : *token;
+    slotgate_text bearer = bearer_token(authorization);
+    if (has_comma(bearer) || has_comma(api_key) || lists_credentials(authorization))
+        return error_set(SLOTGATE_ERROR_INVALID, "Send Authorization or x-api-key only once.");
+    if (bearer.size && api_key.size &&
+        (bearer.size != api_key.size || memcmp(bearer.data, api_key.data, bearer.size) != 0))
+        return error_set(SLOTGATE_ERROR_INVALID, "Authorization and x-api-key differ. Send one.");
+    *token = api_key.size ? api_key : bearer;
+    return 0;
 }

@@ -1,4 +1,4 @@
-/* The calls on an open lease: update, settle, cancel and abandon. */
+/* The calls on an open lease: renew, update, settle, cancel and abandon. */
 #include "client/consume.h"
 #include "client/error.h"
 #include "client/gate.h"
@@ -77,23 +77,52 @@ static bool update_record(struct worker *worker, const struct ticket *ticket, ui
     return false;
 }
 
-int slotgate_update(slotgate *gate, slotgate_lease *lease, const slotgate_usage *usage)
+static int update_ticket(slotgate *gate, const struct ticket *ticket,
+                         const struct lease_usage *usage)
 {
-    struct ticket *ticket = ticket_of(lease);
-    struct lease_usage priced;
-    int result = ticket->standing != TICKET_OPEN ? ticket_closed_error()
-                 : usage                         ? price_usage(ticket, usage, &priced)
-                                                 : 0;
-    if (result < 0)
-        return result;
+    if (ticket->standing != TICKET_OPEN)
+        return ticket_closed_error();
     struct worker *worker = gate_enter_for_lease(gate);
     if (!worker)
         return SLOTGATE_ERROR_NO_SEGMENT;
-    bool updated = update_record(worker, ticket, ticket->serial, usage ? &priced : NULL);
-    update_record(worker, ticket, ticket->channel_serial, usage ? &priced : NULL);
+    bool updated = update_record(worker, ticket, ticket->serial, usage);
+    update_record(worker, ticket, ticket->channel_serial, usage);
     worker_leave(worker);
-    ticket->updated |= updated && usage;
     return updated ? 0 : ticket_closed_error();
+}
+
+int slotgate_renew(slotgate *gate, slotgate_lease *lease)
+{
+    return update_ticket(gate, ticket_of(lease), NULL);
+}
+
+static void fill_sides_left_out(const struct token_counts *noted, slotgate_usage *usage)
+{
+    if (!(usage->has_input || usage->input_tokens || usage->cache_read_tokens ||
+          usage->cache_write_tokens)) {
+        usage->input_tokens = noted->input;
+        usage->cache_read_tokens = noted->cache_read;
+        usage->cache_write_tokens = noted->cache_write;
+    }
+    if (!(usage->has_output || usage->output_tokens || usage->reasoning_tokens)) {
+        usage->output_tokens = noted->output;
+        usage->reasoning_tokens = noted->reasoning;
+    }
+}
+
+int slotgate_update(slotgate *gate, slotgate_lease *lease, const slotgate_usage *usage)
+{
+    struct ticket *ticket = ticket_of(lease);
+    ticket->updated = true;
+    if (!usage || ticket->standing != TICKET_OPEN)
+        return slotgate_renew(gate, lease);
+    slotgate_usage whole = *usage;
+    struct lease_usage priced;
+    fill_sides_left_out(&ticket->noted, &whole);
+    int result = price_usage(ticket, &whole, &priced);
+    if (result == 0)
+        result = update_ticket(gate, ticket, &priced);
+    return result < 0 ? result : usage_to_counts(&whole, &ticket->noted);
 }
 
 /* Ends one record, or has the daemon correct it if it has expired. */
@@ -138,6 +167,7 @@ int slotgate_settle(slotgate *gate, slotgate_lease *lease, const slotgate_usage 
     struct lease_usage priced;
     bool durable = flags & SLOTGATE_DURABLE;
     int result = 0;
+    ticket->updated = true;
     if (!usage)
         return error_set(SLOTGATE_ERROR_INVALID, "a settle needs the usage");
     /* A durable settle that timed out may be sent again. */
@@ -161,6 +191,7 @@ int slotgate_abandon(slotgate *gate, slotgate_lease *lease, bool failed)
     struct ticket *ticket = ticket_of(lease);
     if (ticket->standing != TICKET_OPEN)
         return ticket_closed_error();
-    return settle_ticket(gate, ticket,
-                         failed && !ticket->updated ? &(struct lease_usage){0} : NULL);
+    /* To cancel a lease that has expired would take the socket, and destructors call this. */
+    bool cancels = failed && !ticket->updated && slotgate_renew(gate, lease) == 0;
+    return settle_ticket(gate, ticket, cancels ? &(struct lease_usage){0} : NULL);
 }

@@ -117,7 +117,9 @@ typedef struct {
     uint64_t cache_read_tokens, cache_write_tokens, reasoning_tokens;
     uint64_t cost_nanodollars; /* in place of the model's price */
     bool has_cost;             /* a cost of zero is meant as such */
-    uint8_t spare[47];
+    /* In an update, a side that is all zero keeps its last value, unless zero is meant as such. */
+    bool has_input, has_output;
+    uint8_t spare[45];
 } slotgate_usage;
 
 typedef struct {
@@ -164,8 +166,11 @@ int slotgate_consume(slotgate *gate, const slotgate_request *request, const slot
 /* As check, and takes seats and holds the estimate until the lease ends. */
 int slotgate_acquire(slotgate *gate, const slotgate_request *request, slotgate_decision *decision,
                      slotgate_lease *lease);
-/* Notes the usage so far (NULL: none to note) and renews the lease. */
+/* Says that the call has cost something, notes the usage so far (NULL: none to note) and renews
+ * the lease. A side that is left out keeps its last value, or else its estimate. */
 int slotgate_update(slotgate *gate, slotgate_lease *lease, const slotgate_usage *usage);
+/* Only starts the lease's ttl again. */
+int slotgate_renew(slotgate *gate, slotgate_lease *lease);
 
 enum slotgate_settle_flag { SLOTGATE_DURABLE = 1 /* return only once the usage is on disk */ };
 /* Ends the lease with its real usage. After an expiry it corrects what was booked. */
@@ -173,8 +178,8 @@ int slotgate_settle(slotgate *gate, slotgate_lease *lease, const slotgate_usage 
 /* Ends a lease whose call cost nothing. The request stays counted. */
 int slotgate_cancel(slotgate *gate, slotgate_lease *lease);
 /* Ends a lease whose usage is unknown: it is booked at its last update, or else its estimate, and
- * marked as estimated. With `failed` and no update so far it is cancelled instead. A later settle
- * corrects an estimated booking. */
+ * marked as estimated. With `failed` it is cancelled instead, unless it has expired or an update or
+ * a settle was tried. It never blocks. A later settle corrects an estimated booking. */
 int slotgate_abandon(slotgate *gate, slotgate_lease *lease, bool failed);
 
 /* Moves the lease to the request's `channel`, or to another channel of its `group`. It keeps its
@@ -218,7 +223,7 @@ size_t slotgate_http_body(const slotgate_decision *decision, char body[SLOTGATE_
 /* NULL past the last, which is below SLOTGATE_HEADERS_MAX. A binding can intern them once. */
 const char *slotgate_header_name(unsigned index);
 
-/* --- Providers' usage objects: OpenAI Chat and Responses, Anthropic and Gemini. --- */
+/* --- Providers' usage objects: OpenAI Chat and Responses, Anthropic, Bedrock and Gemini. --- */
 
 #define SLOTGATE_USAGE_FIELDS_MAX 64
 #define SLOTGATE_NO_FIELD (-1)
@@ -235,6 +240,8 @@ typedef int slotgate_usage_lookup(void *object, int parent, int field, int64_t *
 
 /* Fills `usage` from an object of any known shape. Any other object is an error, never zero. */
 int slotgate_usage_read(slotgate_usage_lookup *lookup, void *object, slotgate_usage *usage);
+/* The same for an update, which also takes `output_tokens` alone, as Anthropic's streams send. */
+int slotgate_usage_read_partial(slotgate_usage_lookup *lookup, void *object, slotgate_usage *usage);
 /* NULL past the last, which is below SLOTGATE_USAGE_FIELDS_MAX. A binding can intern them once. */
 const char *slotgate_usage_field(int index);
 
@@ -249,8 +256,11 @@ void slotgate_proxies_free(slotgate_proxies *proxies);
  * holds the X-Forwarded-For values in the order received. Left out if there is no address. */
 slotgate_text slotgate_client_address(const slotgate_proxies *proxies, slotgate_text peer,
                                       const slotgate_text *forwarded, size_t count);
-/* The token in `Authorization: Bearer`, or else in `x-api-key`. Left out if neither has one. */
-slotgate_text slotgate_request_token(slotgate_text authorization, slotgate_text api_key);
+/* The token in `Authorization: Bearer` or in `x-api-key`; left out if neither has one. Join the
+ * values of a repeated header with commas. That, or two tokens that differ, is an error: answer
+ * 400, since the application might authenticate one while the other is counted. */
+int slotgate_request_token(slotgate_text authorization, slotgate_text api_key,
+                           slotgate_text *token);
 
 /* --- Any call of the daemon's protocol, by name: libslotgate-admin. It needs no segment. --- */
 

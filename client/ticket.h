@@ -12,13 +12,15 @@ enum ticket_standing {
 };
 
 struct __attribute__((may_alias)) ticket {
-    uint32_t standing, updated;
+    uint32_t standing;
+    uint32_t updated; /* an update or a settle was tried, so a failure is no longer free */
     uint64_t segment_id, serial;
     uint64_t channel_serial; /* after a reroute, the record with the channel's holds */
     uint64_t channel_tag;
     uint64_t ttl_ns, requests;
     struct lease_usage estimate;
-    struct price price; /* as it was at the acquire */
+    struct token_counts noted; /* the last update, or else the estimate */
+    struct price price;        /* as it was at the acquire */
 };
 _Static_assert(sizeof(struct ticket) <= sizeof(slotgate_lease), "a ticket fits in a lease");
 

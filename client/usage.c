@@ -17,6 +17,7 @@
     X(REASONING, "reasoning_tokens", "reasoningTokens")                                            \
     X(CACHE_READ, "cache_read_input_tokens", "cacheReadInputTokens")                               \
     X(CACHE_CREATION, "cache_creation_input_tokens", "cacheCreationInputTokens")                   \
+    X(CACHE_WRITE, "cache_write_input_tokens", "cacheWriteInputTokens")                            \
     X(PROMPT_COUNT, "prompt_token_count", "promptTokenCount")                                      \
     X(TOOL_USE_COUNT, "tool_use_prompt_token_count", "toolUsePromptTokenCount")                    \
     X(CANDIDATES_COUNT, "candidates_token_count", "candidatesTokenCount")                          \
@@ -46,9 +47,9 @@ struct rule {
     uint8_t totals;
 };
 
-/* A shape's first field identifies it. OpenAI Responses and Anthropic share one, since they differ
- * only in fields that the other lacks. */
-static const struct rule shapes[][7] = {
+/* A shape's first field identifies it. OpenAI Responses, Anthropic and Bedrock share one, since
+ * they differ only in fields that the others lack. */
+static const struct rule shapes[][8] = {
     {
         /* OpenAI Chat, and embeddings */
         {TOP, PROMPT, TO_INPUT},
@@ -57,13 +58,14 @@ static const struct rule shapes[][7] = {
         {COMPLETION_DETAILS, REASONING, TO_REASONING},
     },
     {
-        /* OpenAI Responses, then Anthropic */
+        /* OpenAI Responses, then Anthropic, then Bedrock */
         {TOP, INPUT, TO_INPUT},
         {TOP, OUTPUT, TO_OUTPUT},
         {INPUT_DETAILS, CACHED, TO_CACHE_READ},
         {OUTPUT_DETAILS, REASONING, TO_REASONING},
         {TOP, CACHE_READ, TO_CACHE_READ | TO_INPUT},
         {TOP, CACHE_CREATION, TO_CACHE_WRITE | TO_INPUT},
+        {TOP, CACHE_WRITE, TO_CACHE_WRITE | TO_INPUT},
     },
     {
         /* Gemini */
@@ -73,7 +75,12 @@ static const struct rule shapes[][7] = {
         {TOP, CACHED_COUNT, TO_CACHE_READ},
         {TOP, THOUGHTS_COUNT, TO_REASONING | TO_OUTPUT},
     },
+    {
+        /* Anthropic's message_delta. It comes last, since it will do only for an update. */
+        {TOP, OUTPUT, TO_OUTPUT},
+    },
 };
+enum { SHAPE_COUNT = sizeof shapes / sizeof *shapes };
 
 struct reader {
     slotgate_usage_lookup *lookup;
@@ -84,6 +91,8 @@ struct reader {
 
 static void add_count(slotgate_usage *usage, unsigned totals, uint64_t count)
 {
+    usage->has_input |= (totals & TO_INPUT) != 0;
+    usage->has_output |= (totals & TO_OUTPUT) != 0;
     usage->input_tokens += totals & TO_INPUT ? count : 0;
     usage->output_tokens += totals & TO_OUTPUT ? count : 0;
     usage->cache_read_tokens += totals & TO_CACHE_READ ? count : 0;
@@ -120,11 +129,12 @@ static int apply_shape(struct reader *reader, const struct rule *rules)
     return matched;
 }
 
-int slotgate_usage_read(slotgate_usage_lookup *lookup, void *object, slotgate_usage *usage)
+static int read_shapes(size_t count, slotgate_usage_lookup *lookup, void *object,
+                       slotgate_usage *usage)
 {
     struct reader reader = {.lookup = lookup, .object = object};
     for (reader.spelling = 0; reader.spelling < SPELLING_COUNT; reader.spelling++) {
-        for (size_t i = 0; i < sizeof shapes / sizeof *shapes; i++) {
+        for (size_t i = 0; i < count; i++) {
             int matched = apply_shape(&reader, shapes[i]);
             if (matched < 0)
                 return matched;
@@ -137,6 +147,16 @@ int slotgate_usage_read(slotgate_usage_lookup *lookup, void *object, slotgate_us
     return error_set(SLOTGATE_ERROR_INVALID,
                      "this is not a usage object: it needs prompt_tokens, input_tokens or "
                      "promptTokenCount; pass the response's usage (Gemini: usageMetadata)");
+}
+
+int slotgate_usage_read(slotgate_usage_lookup *lookup, void *object, slotgate_usage *usage)
+{
+    return read_shapes(SHAPE_COUNT - 1, lookup, object, usage);
+}
+
+int slotgate_usage_read_partial(slotgate_usage_lookup *lookup, void *object, slotgate_usage *usage)
+{
+    return read_shapes(SHAPE_COUNT, lookup, object, usage);
 }
 
 const char *slotgate_usage_field(int index)

@@ -48,7 +48,7 @@ static int look_up(void *object, int parent, int field, int64_t *count)
     return type == IS_LONG ? SLOTGATE_LOOKUP_FOUND : SLOTGATE_LOOKUP_ABSENT;
 }
 
-bool amounts_read_usage(const struct usage_arguments *given, slotgate_usage *usage)
+bool amounts_read_usage(const struct usage_arguments *given, bool partial, slotgate_usage *usage)
 {
     if (!usage_is_given(given))
         return errors_throw_invalid(
@@ -56,10 +56,16 @@ bool amounts_read_usage(const struct usage_arguments *given, slotgate_usage *usa
     explicit_bzero(usage, sizeof *usage); /* for speed, as in gate.c */
     usage->input_tokens = given->input_tokens.value;
     usage->output_tokens = given->output_tokens.value;
+    usage->cache_read_tokens = given->cache_read_tokens.value;
+    usage->cache_write_tokens = given->cache_write_tokens.value;
+    usage->reasoning_tokens = given->reasoning_tokens.value;
+    usage->has_input = !given->input_tokens.is_null;
+    usage->has_output = !given->output_tokens.is_null;
     if (given->object) {
-        if (!given->input_tokens.is_null || !given->output_tokens.is_null)
+        if (usage_has_counts(given))
             return errors_throw_invalid("give a usage object or the tokens, not both");
-        int result = slotgate_usage_read(look_up, given->object, usage);
+        int result = (partial ? slotgate_usage_read_partial
+                              : slotgate_usage_read)(look_up, given->object, usage);
         if (EG(exception) || !errors_check(result))
             return false;
     }

@@ -11,6 +11,6 @@ if test "$PHP_SLOTGATE" != no; then
   AC_DEFINE_UNQUOTED([PHP_SLOTGATE_VERSION], ["$($PKG_CONFIG --modversion slotgate)"],
     [The version of Slotgate])
   PHP_NEW_EXTENSION([slotgate],
-    [admin.c amounts.c decision.c errors.c gate.c http.c lease.c module.c sealed.c],
+    [admin.c amounts.c complaints.c decision.c errors.c gate.c http.c lease.c module.c sealed.c],
     [$ext_shared], [], [-fvisibility=hidden -DZEND_ENABLE_STATIC_TSRMLS_CACHE=1])
 fi

@@ -155,7 +155,7 @@ static zend_always_inline bool fill_extras(slotgate_request *request, struct ext
     return EXPECTED(!extras->given) || read_extras(request, extras);
 }
 
-static bool read_priority(const zend_string *name, uint8_t *priority)
+bool gate_read_priority(const zend_string *name, uint8_t *priority)
 {
     bool low = zend_string_equals_literal(name, "low");
     *priority = low ? SLOTGATE_PRIORITY_LOW : SLOTGATE_PRIORITY_NORMAL;
@@ -174,7 +174,7 @@ static zend_always_inline bool fill_demand(slotgate_request *request, const stru
     if (!demand->requests.is_null && demand->requests.value < 1)
         return errors_throw_invalid("requests must be 1 or more");
     return (!demand->cost || amounts_read_dollars(demand->cost, &request->cost_nanodollars)) &&
-           (!demand->priority || read_priority(demand->priority, &request->priority));
+           (!demand->priority || gate_read_priority(demand->priority, &request->priority));
 }
 
 static PHP_METHOD(Gate, check)
@@ -207,7 +207,7 @@ static PHP_METHOD(Gate, acquire)
     struct demand demand = NO_DEMAND;
     zend_string *id = NULL;
     double wait = 0, ttl = 0;
-    bool no_wait, no_ttl;
+    bool no_wait, no_ttl = true;
     struct extras extras;
     extras.given = NULL;
     ZEND_PARSE_PARAMETERS_START(0, 17)
@@ -222,9 +222,11 @@ static PHP_METHOD(Gate, acquire)
     struct gate *gate = gate_of(ZEND_THIS);
     fill_keys(&request, &keys);
     request.id = text_of(id);
-    if (gate && fill_demand(&request, &demand) && fill_extras(&request, &extras) &&
-        amounts_read_seconds("wait", wait, &request.wait_ms) &&
-        amounts_read_seconds("ttl", ttl, &request.ttl_ms))
+    if (!no_ttl && ttl == 0)
+        errors_throw_invalid("ttl must be above 0");
+    else if (gate && fill_demand(&request, &demand) && fill_extras(&request, &extras) &&
+             amounts_read_seconds("wait", wait, &request.wait_ms) &&
+             amounts_read_seconds("ttl", ttl, &request.ttl_ms))
         lease_acquire(gate->attached, &request, decision_new(keys.model, keys.channel),
                       demand.group, return_value);
 }
@@ -236,7 +238,7 @@ static PHP_METHOD(Gate, consume)
     zend_string *id = NULL;
     struct extras extras;
     extras.given = NULL;
-    ZEND_PARSE_PARAMETERS_START(0, 13)
+    ZEND_PARSE_PARAMETERS_START(0, USAGE_PARAMETER_COUNT + 9)
     Z_PARAM_OPTIONAL PARSE_USAGE(given);
     PARSE_KEYS(keys) PARSE_PLANS(keys) Z_PARAM_STR_OR_NULL(id);
     Z_PARAM_ARRAY_HT_OR_NULL(extras.given);
@@ -247,7 +249,7 @@ static PHP_METHOD(Gate, consume)
     struct gate *gate = gate_of(ZEND_THIS);
     fill_keys(&request, &keys);
     request.id = text_of(id);
-    if (gate && amounts_read_usage(&given, &usage) && fill_extras(&request, &extras))
+    if (gate && amounts_read_usage(&given, false, &usage) && fill_extras(&request, &extras))
         errors_check(slotgate_consume(gate->attached, &request, &usage));
 }
 

@@ -83,7 +83,9 @@ static PHP_METHOD(HttpKeys, token)
     ZEND_PARSE_PARAMETERS_START(1, 2)
     Z_PARAM_STR_OR_NULL(authorization) Z_PARAM_OPTIONAL Z_PARAM_STR_OR_NULL(api_key);
     ZEND_PARSE_PARAMETERS_END();
-    text_to_php(slotgate_request_token(text_of(authorization), text_of(api_key)), return_value);
+    slotgate_text token;
+    if (errors_check(slotgate_request_token(text_of(authorization), text_of(api_key), &token)))
+        text_to_php(token, return_value);
 }
 
 // clang-format off

@@ -12,7 +12,9 @@ struct lease {
     zend_string *model, *channel, *group;
     struct lease *next, **link; /* in the request's list; `link` is NULL once it has ended */
     unsigned forks;             /* as it was at the acquire */
-    bool updated, renews_on_output;
+    bool watches_output;
+    bool headers_were_sent;   /* when it began to watch */
+    zend_long buffered_bytes; /* likewise */
     zend_object object;
 };
 
@@ -54,12 +56,53 @@ static bool is_ours(const struct lease *lease)
     return lease->link && lease->forks == forks;
 }
 
+/* --- Output, which shows that the call has cost something --- */
+
+static void note_cost(struct lease *lease)
+{
+    if (is_ours(lease))
+        slotgate_update(lease->gate, &lease->held, NULL);
+}
+
+static zend_long buffered_bytes(void)
+{
+    zval length;
+    return php_output_get_length(&length) == SUCCESS ? Z_LVAL(length) : 0;
+}
+
+/* What waits in PHP's buffer has not been written yet, but reaches the client even after an error.
+ */
+static void stop_watching_output(struct lease *lease)
+{
+    if (lease->watches_output && ((SG(headers_sent) && !lease->headers_were_sent) ||
+                                  buffered_bytes() > lease->buffered_bytes))
+        note_cost(lease);
+    lease->watches_output = false;
+}
+
+void lease_stop_watching_output(void)
+{
+    for (struct lease *lease = SLOTGATE_G(open_leases); lease; lease = lease->next)
+        stop_watching_output(lease);
+}
+
+/* An output handler would not do: scripts that stream flush and remove those. */
+static size_t note_and_write(const char *bytes, size_t size)
+{
+    for (struct lease *lease = SLOTGATE_G(open_leases); lease; lease = lease->next)
+        if (lease->watches_output)
+            note_cost(lease);
+    return write_to_client(bytes, size);
+}
+
 /* --- Endings that the script did not ask for --- */
 
 static void abandon(struct lease *lease, bool failed)
 {
+    if (failed)
+        stop_watching_output(lease);
     if (is_ours(lease))
-        slotgate_abandon(lease->gate, &lease->held, failed && !lease->updated);
+        slotgate_abandon(lease->gate, &lease->held, failed);
     delist(lease);
 }
 
@@ -155,25 +198,30 @@ static struct lease *own_lease(zval *self)
     return NULL;
 }
 
-static int update(struct lease *lease, const slotgate_usage *usage)
-{
-    int result = slotgate_update(lease->gate, &lease->held, usage);
-    lease->updated |= result == 0;
-    return result;
-}
-
+/* Here and in settle, usage that cannot be read still shows that the call has cost something. */
 static PHP_METHOD(Lease, update)
 {
     struct usage_arguments given = NO_USAGE;
-    ZEND_PARSE_PARAMETERS_START(0, 4)
+    ZEND_PARSE_PARAMETERS_START(0, USAGE_PARAMETER_COUNT)
     Z_PARAM_OPTIONAL PARSE_USAGE(given);
-    ZEND_PARSE_PARAMETERS_END();
+    ZEND_PARSE_PARAMETERS_END_EX(note_cost(lease_of(ZEND_THIS)); return );
 
     struct lease *lease = own_lease(ZEND_THIS);
+    if (!lease)
+        RETURN_THROWS();
     slotgate_usage usage;
     bool has_usage = usage_is_given(&given);
-    if (lease && (!has_usage || amounts_read_usage(&given, &usage)))
-        errors_check(update(lease, has_usage ? &usage : NULL));
+    if (has_usage && !amounts_read_usage(&given, true, &usage))
+        note_cost(lease);
+    else
+        errors_check(slotgate_update(lease->gate, &lease->held, has_usage ? &usage : NULL));
+}
+
+static PHP_METHOD(Lease, renew)
+{
+    ZEND_PARSE_PARAMETERS_NONE();
+    struct lease *lease = lease_of(ZEND_THIS);
+    RETURN_BOOL(is_ours(lease) && slotgate_renew(lease->gate, &lease->held) == 0);
 }
 
 /* After an error it stays listed, since it may be open still. */
@@ -187,18 +235,18 @@ static PHP_METHOD(Lease, settle)
 {
     struct usage_arguments given = NO_USAGE;
     bool durable = false;
-    ZEND_PARSE_PARAMETERS_START(0, 5)
+    ZEND_PARSE_PARAMETERS_START(0, USAGE_PARAMETER_COUNT + 1)
     Z_PARAM_OPTIONAL PARSE_USAGE(given);
     Z_PARAM_BOOL(durable);
-    ZEND_PARSE_PARAMETERS_END();
+    ZEND_PARSE_PARAMETERS_END_EX(note_cost(lease_of(ZEND_THIS)); return );
 
     struct lease *lease = own_lease(ZEND_THIS);
     if (!lease)
         RETURN_THROWS();
     slotgate_usage usage;
-    /* The call has cost something, so the exception for a bad usage must not cancel the lease. */
-    lease->updated = true;
-    if (amounts_read_usage(&given, &usage))
+    if (!amounts_read_usage(&given, false, &usage))
+        note_cost(lease);
+    else
         conclude(lease, slotgate_settle(lease->gate, &lease->held, &usage,
                                         durable ? SLOTGATE_DURABLE : 0));
 }
@@ -222,17 +270,18 @@ static PHP_METHOD(Lease, abandon)
 
 static PHP_METHOD(Lease, reroute)
 {
-    zend_string *channel = NULL, *group = NULL, *model = NULL;
-    if (zend_parse_parameters(ZEND_NUM_ARGS(), "|S!S!S!", &channel, &group, &model) == FAILURE)
+    zend_string *channel = NULL, *group = NULL, *priority = NULL;
+    if (zend_parse_parameters(ZEND_NUM_ARGS(), "|S!S!S!", &channel, &group, &priority) == FAILURE)
         RETURN_THROWS();
     struct lease *lease = own_lease(ZEND_THIS);
     if (!lease)
         RETURN_THROWS();
-    model = model ? model : lease->model;
     slotgate_request request = {.channel = text_of(channel),
                                 .group = text_of(channel || group ? group : lease->group),
-                                .model = text_of(model)};
-    struct decision *decision = decision_new(model, channel);
+                                .model = text_of(lease->model)};
+    if (priority && !gate_read_priority(priority, &request.priority))
+        RETURN_THROWS();
+    struct decision *decision = decision_new(lease->model, channel);
     if (is_admitted(slotgate_reroute(lease->gate, &lease->held, &request, &decision->made),
                     decision)) {
         take_route(lease, decision);
@@ -241,19 +290,18 @@ static PHP_METHOD(Lease, reroute)
     OBJ_RELEASE(&decision->object);
 }
 
-/* An output handler would not do: scripts that stream flush and remove those. */
-static size_t renew_and_write(const char *bytes, size_t size)
+static PHP_METHOD(Lease, updateOnOutput)
 {
-    for (struct lease *lease = SLOTGATE_G(open_leases); lease; lease = lease->next)
-        if (lease->renews_on_output && is_ours(lease))
-            update(lease, NULL);
-    return write_to_client(bytes, size);
-}
+    bool on = true;
+    ZEND_PARSE_PARAMETERS_START(0, 1)
+    Z_PARAM_OPTIONAL Z_PARAM_BOOL(on);
+    ZEND_PARSE_PARAMETERS_END();
 
-static PHP_METHOD(Lease, renewOnOutput)
-{
-    ZEND_PARSE_PARAMETERS_NONE();
-    lease_of(ZEND_THIS)->renews_on_output = true;
+    struct lease *lease = lease_of(ZEND_THIS);
+    stop_watching_output(lease);
+    lease->watches_output = on;
+    lease->headers_were_sent = SG(headers_sent);
+    lease->buffered_bytes = buffered_bytes();
 }
 
 /* --- Properties --- */
@@ -302,7 +350,12 @@ ZEND_BEGIN_ARG_WITH_RETURN_TYPE_INFO_EX(abandon_signature, 0, 0, IS_VOID, 0)
     ZEND_ARG_TYPE_MASK(0, failed, MAY_BE_BOOL, "false")
 ZEND_END_ARG_INFO()
 ZEND_BEGIN_ARG_WITH_RETURN_OBJ_INFO_EX(reroute_signature, 0, 0, Slotgate\\Decision, 0)
-    ARG_TEXT(channel) ARG_TEXT(group) ARG_TEXT(model)
+    ARG_TEXT(channel) ARG_TEXT(group) ARG_TEXT(priority)
+ZEND_END_ARG_INFO()
+ZEND_BEGIN_ARG_WITH_RETURN_TYPE_INFO_EX(renew_signature, 0, 0, _IS_BOOL, 0)
+ZEND_END_ARG_INFO()
+ZEND_BEGIN_ARG_WITH_RETURN_TYPE_INFO_EX(output_signature, 0, 0, IS_VOID, 0)
+    ZEND_ARG_TYPE_MASK(0, on, MAY_BE_BOOL, "true")
 ZEND_END_ARG_INFO()
 
 static const zend_function_entry methods[] = {
@@ -311,7 +364,8 @@ static const zend_function_entry methods[] = {
     PHP_ME(Lease, cancel, plain_signature, ZEND_ACC_PUBLIC)
     PHP_ME(Lease, abandon, abandon_signature, ZEND_ACC_PUBLIC)
     PHP_ME(Lease, reroute, reroute_signature, ZEND_ACC_PUBLIC)
-    PHP_ME(Lease, renewOnOutput, plain_signature, ZEND_ACC_PUBLIC)
+    PHP_ME(Lease, renew, renew_signature, ZEND_ACC_PUBLIC)
+    PHP_ME(Lease, updateOnOutput, output_signature, ZEND_ACC_PUBLIC)
     PHP_FE_END
 };
 // clang-format on
@@ -325,7 +379,7 @@ void lease_register(void)
     lease_class.handlers.get_constructor = sealed_refuse_new;
     pthread_atfork(NULL, NULL, count_fork);
     write_to_client = sapi_module.ub_write;
-    sapi_module.ub_write = renew_and_write;
+    sapi_module.ub_write = note_and_write;
 }
 
 void lease_unregister(void)

@@ -20,19 +20,23 @@ static PHP_GINIT_FUNCTION(slotgate)
 #endif
     *slotgate_globals = (zend_slotgate_globals){0};
     zend_hash_init(&slotgate_globals->gates, 1, NULL, close_gate, true);
+    zend_hash_init(&slotgate_globals->quiet_until, 1, NULL, NULL, true);
 }
 
 static PHP_GSHUTDOWN_FUNCTION(slotgate)
 {
     zend_hash_destroy(&slotgate_globals->gates);
+    zend_hash_destroy(&slotgate_globals->quiet_until);
 }
 
 /* It sees the errors that no handler has dealt with. PHP's own record of the last error will not
  * do: a shutdown function's warning replaces it. */
 static void note_error(int type, zend_string *file, uint32_t line, zend_string *message)
 {
-    if (type & E_FATAL_ERRORS)
+    if (type & E_FATAL_ERRORS) {
         SLOTGATE_G(fatal_error) = true;
+        lease_stop_watching_output();
+    }
     report_error(type, file, line, message);
 }
 
@@ -45,6 +49,7 @@ static PHP_MINIT_FUNCTION(slotgate)
     admin_register();
     gate_register();
     http_register();
+    complaints_register();
     report_error = zend_error_cb;
     zend_error_cb = note_error;
     return SUCCESS;

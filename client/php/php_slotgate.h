@@ -21,6 +21,7 @@
 
 ZEND_BEGIN_MODULE_GLOBALS(slotgate)
 HashTable gates;           /* by socket path; they outlast requests */
+HashTable quiet_until;     /* by a complaint's topic; likewise */
 struct lease *open_leases; /* of this request */
 bool fatal_error;          /* in this request */
 ZEND_END_MODULE_GLOBALS(slotgate)
@@ -103,24 +104,38 @@ struct usage_arguments {
     zval *object;
     struct optional_count input_tokens, output_tokens;
     zend_string *cost;
+    struct optional_count cache_read_tokens, cache_write_tokens, reasoning_tokens;
 };
-#define NO_USAGE ((struct usage_arguments){NULL, NO_COUNT, NO_COUNT, NULL})
+enum { USAGE_PARAMETER_COUNT = 7 };
+#define NO_USAGE                                                                                   \
+    ((struct usage_arguments){NULL, NO_COUNT, NO_COUNT, NULL, NO_COUNT, NO_COUNT, NO_COUNT})
 #define ARGS_USAGE                                                                                 \
     ARG_OPTIONAL(usage, MAY_BE_ARRAY | MAY_BE_OBJECT)                                              \
-    ARG_COUNT(input_tokens) ARG_COUNT(output_tokens) ARG_TEXT(cost)
+    ARG_COUNT(input_tokens)                                                                        \
+    ARG_COUNT(output_tokens) ARG_TEXT(cost) ARG_COUNT(cache_read_tokens)                           \
+        ARG_COUNT(cache_write_tokens) ARG_COUNT(reasoning_tokens)
 #define PARSE_USAGE(usage)                                                                         \
     Z_PARAM_ARRAY_OR_OBJECT_EX((usage).object, 1, 0)                                               \
     PARSE_COUNT((usage).input_tokens)                                                              \
-    PARSE_COUNT((usage).output_tokens) Z_PARAM_STR_OR_NULL((usage).cost)
+    PARSE_COUNT((usage).output_tokens)                                                             \
+    Z_PARAM_STR_OR_NULL((usage).cost) PARSE_COUNT((usage).cache_read_tokens)                       \
+        PARSE_COUNT((usage).cache_write_tokens) PARSE_COUNT((usage).reasoning_tokens)
+
+static inline bool usage_has_counts(const struct usage_arguments *given)
+{
+    return !(given->input_tokens.is_null && given->output_tokens.is_null &&
+             given->cache_read_tokens.is_null && given->cache_write_tokens.is_null &&
+             given->reasoning_tokens.is_null);
+}
 
 static inline bool usage_is_given(const struct usage_arguments *given)
 {
-    return given->object || given->cost || !given->input_tokens.is_null ||
-           !given->output_tokens.is_null;
+    return given->object || given->cost || usage_has_counts(given);
 }
 
 void amounts_start(void);
-bool amounts_read_usage(const struct usage_arguments *given, slotgate_usage *usage);
+/* `partial` is for an update. */
+bool amounts_read_usage(const struct usage_arguments *given, bool partial, slotgate_usage *usage);
 bool amounts_read_dollars(const zend_string *text, uint64_t *nanodollars);
 bool amounts_read_seconds(const char *name, double seconds, uint32_t *duration_ms);
 /* An integer, or dollars as a decimal string. */
@@ -149,8 +164,12 @@ void lease_unregister(void);
 void lease_acquire(slotgate *gate, const slotgate_request *request, struct decision *decision,
                    zend_string *group, zval *return_value);
 void lease_end_all(void);
+/* At a fatal error: the output so far counts, and the error's page does not. */
+void lease_stop_watching_output(void);
 
 void gate_register(void);
+bool gate_read_priority(const zend_string *name, uint8_t *priority);
+void complaints_register(void);
 void admin_register(void);
 void admin_new(const char *socket_path, uint32_t timeout_ms, zval *return_value);
 void http_register(void);

@@ -57,15 +57,16 @@ static bool keep_secret(struct reader *reader, const char *text, const char **se
                         GError **error)
 {
     size_t size = 0;
-    while (g_ascii_isgraph(text[size]))
+    while (g_ascii_isgraph(text[size]) && text[size] != ',')
         size++;
     if (*secret)
         return config_fail(error, "admin_secret is set too; keep one");
     if (text[size] || size < SECRET_MIN || size > SECRET_MAX)
-        return config_fail(error,
-                           "the secret must be %d to %d ASCII characters with no spaces; make one "
-                           "with: openssl rand -hex 32",
-                           SECRET_MIN, SECRET_MAX);
+        return config_fail(
+            error,
+            "the secret must be %d to %d ASCII characters with no spaces or commas; make one "
+            "with: openssl rand -hex 32",
+            SECRET_MIN, SECRET_MAX);
     *secret = g_string_chunk_insert(reader->store->texts, text);
     return true;
 }

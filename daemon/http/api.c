@@ -147,8 +147,8 @@ static bool is_secret(slotgate_text given, const char *secret)
 static bool check_secret(struct api *api, const struct http_request *http, GError **error)
 {
     struct config *config = rules_hold_config(api->rules);
-    slotgate_text given = slotgate_request_token(
-        slotgate_string(http_header(http, "Authorization")), (slotgate_text){0});
+    slotgate_text given, header = slotgate_string(http_header(http, "Authorization"));
+    (void)slotgate_request_token(header, (slotgate_text){0}, &given);
     bool on = config->admin_secret,
          right = on && given.data && is_secret(given, config->admin_secret);
     config_unref(config);

@@ -17,6 +17,7 @@ struct check {
     slotgate *gate;
     slotgate_proxies *proxies;
     gint64 quiet_until_us;
+    bool told_of_no_address;
 };
 
 /* What only a trusted proxy may say. */
@@ -31,38 +32,73 @@ static const struct {
     {"X-Slotgate-Channel", offsetof(slotgate_request, channel)},
 };
 
-/* One more than a request takes, so that the library refuses too many. */
-struct extras {
-    slotgate_extra list[SLOTGATE_EXTRAS_MAX + 1];
+/* What the proxy has said so far. It has room for one extra tier more than a request takes, so
+ * that the library refuses too many. */
+struct vouched {
+    slotgate_request *keys;
+    slotgate_extra extras[SLOTGATE_EXTRAS_MAX + 1];
     char *tiers[SLOTGATE_EXTRAS_MAX + 1]; /* for g_free */
-    uint32_t count;
+    bool ended;
 };
 
-static const char bad_request[] =
-    "{\"error\":{\"message\":\"A header is not valid\",\"type\":\"invalid_request_error\","
-    "\"code\":\"invalid_request\",\"param\":null}}";
+/* The values of each header that may come more than once, joined by commas. */
+enum { FORWARDED, AUTHORIZATION, API_KEY, JOINED_COUNT };
+static const char *const joined_names[] = {"X-Forwarded-For", "Authorization", "x-api-key"};
 
-static slotgate_text header(const struct http_request *request, const char *name)
+typedef struct {
+    GString *values[JOINED_COUNT];
+} joined_headers;
+
+static void joined_clear(joined_headers *joined)
 {
-    return slotgate_string(http_header(request, name));
+    for (int i = 0; i < JOINED_COUNT; i++)
+        if (joined->values[i])
+            g_string_free(joined->values[i], TRUE);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(joined_headers, joined_clear)
+
+static void join_header(const char *name, const char *value, size_t size, void *context)
+{
+    GString **values = ((joined_headers *)context)->values;
+    for (int i = 0; i < JOINED_COUNT; i++) {
+        if (g_ascii_strcasecmp(name, joined_names[i]) != 0)
+            continue;
+        values[i] = values[i] ? g_string_append_c(values[i], ',') : g_string_new(NULL);
+        g_string_append_len(values[i], value, (gssize)size);
+    }
 }
 
-static void note_extra(const char *name, const char *value, size_t size, void *context)
+static slotgate_text joined_text(const joined_headers *joined, int which)
+{
+    const GString *value = joined->values[which];
+    return value ? (slotgate_text){value->str, value->len} : (slotgate_text){0};
+}
+
+static void note_extra(const char *name, slotgate_text key, struct vouched *vouched)
 {
     static const char prefix[] = "X-Slotgate-Tier-";
-    struct extras *extras = context;
-    if (!size || extras->count == G_N_ELEMENTS(extras->list) ||
+    if (vouched->keys->extra_count == G_N_ELEMENTS(vouched->extras) ||
         g_ascii_strncasecmp(name, prefix, strlen(prefix)) != 0)
         return;
-    char *tier = g_strdelimit(g_ascii_strdown(name + strlen(prefix), -1), "-", '_');
-    extras->tiers[extras->count] = tier;
-    extras->list[extras->count++] = (slotgate_extra){slotgate_string(tier), {value, size}};
+    uint32_t at = vouched->keys->extra_count++;
+    vouched->tiers[at] = g_strdelimit(g_ascii_strdown(name + strlen(prefix), -1), "-", '_');
+    vouched->extras[at] = (slotgate_extra){slotgate_string(vouched->tiers[at]), key};
+    vouched->keys->extras = vouched->extras;
 }
 
-static void note_forwarded(const char *name, const char *value, size_t size, void *list)
+/* nginx cannot drop a client's headers by their prefix, but it sends its own before them. */
+static void note_vouched(const char *name, const char *value, size_t size, void *context)
 {
-    if (g_ascii_strcasecmp(name, "X-Forwarded-For") == 0)
-        g_array_append_vals(list, &(slotgate_text){value, size}, 1);
+    struct vouched *vouched = context;
+    vouched->ended |= g_ascii_strcasecmp(name, "X-Slotgate-End") == 0;
+    if (vouched->ended || !size)
+        return;
+    note_extra(name, (slotgate_text){value, size}, vouched);
+    for (size_t i = 0; i < G_N_ELEMENTS(vouched_keys); i++) {
+        slotgate_text *key = (void *)((char *)vouched->keys + vouched_keys[i].offset);
+        if (!key->data && g_ascii_strcasecmp(name, vouched_keys[i].header) == 0)
+            *key = (slotgate_text){value, size};
+    }
 }
 
 /* A trusted peer is one whose word on the client's address is taken. */
@@ -72,26 +108,18 @@ static bool is_trusted(const struct check *check, slotgate_text peer)
     return slotgate_client_address(check->proxies, peer, &claim, 1).data == claim.data;
 }
 
-static void read_keys(const struct check *check, const struct http_request *request,
-                      slotgate_request *keys, struct extras *extras)
+static void read_keys(struct check *check, const struct http_request *request,
+                      slotgate_text forwarded, struct vouched *vouched)
 {
-    g_autoptr(GArray) forwarded = g_array_new(FALSE, FALSE, sizeof(slotgate_text));
     slotgate_text peer = slotgate_string(http_peer(request));
-    http_each_header(request, note_forwarded, forwarded);
-    keys->ip =
-        slotgate_client_address(check->proxies, peer, (void *)forwarded->data, forwarded->len);
-    keys->token =
-        slotgate_request_token(header(request, "Authorization"), header(request, "x-api-key"));
-    if (!is_trusted(check, peer))
-        return;
-    http_each_header(request, note_extra, extras);
-    keys->extras = extras->list;
-    keys->extra_count = extras->count;
-    for (size_t i = 0; i < G_N_ELEMENTS(vouched_keys); i++) {
-        slotgate_text value = header(request, vouched_keys[i].header);
-        if (value.size)
-            *(slotgate_text *)((char *)keys + vouched_keys[i].offset) = value;
+    vouched->keys->ip = slotgate_client_address(check->proxies, peer, &forwarded, 1);
+    if (!vouched->keys->ip.data && forwarded.size && !check->told_of_no_address) {
+        check->told_of_no_address = true;
+        log_line("/check skips the IP tier: a request has X-Forwarded-For, but no address that "
+                 "can be believed; list \"unix\" in http_check.trusted_proxies");
     }
+    if (is_trusted(check, peer))
+        http_each_header(request, note_vouched, vouched);
 }
 
 static void render(const slotgate_decision *decision, struct http_reply *reply)
@@ -116,23 +144,39 @@ static void complain(struct check *check)
     log_line("/check could not decide: %s", slotgate_last_error());
 }
 
+/* `message` needs no escaping. */
+static void answer_bad_request(struct http_reply *reply, const char *message)
+{
+    reply->status = MHD_HTTP_BAD_REQUEST;
+    g_string_printf(reply->body,
+                    "{\"error\":{\"message\":\"%s\",\"type\":\"invalid_request_error\","
+                    "\"code\":\"invalid_request\",\"param\":null}}",
+                    message);
+}
+
 static void answer_check(const struct http_request *request, struct http_reply *reply,
                          void *context)
 {
     struct check *check = context;
     slotgate_request keys = {0};
     slotgate_decision decision;
-    struct extras extras = {0};
-    read_keys(check, request, &keys, &extras);
+    g_auto(joined_headers) joined = {0};
+    http_each_header(request, join_header, &joined);
+    reply->content_type = "application/json";
+    if (slotgate_request_token(joined_text(&joined, AUTHORIZATION), joined_text(&joined, API_KEY),
+                               &keys.token) < 0) {
+        answer_bad_request(reply, slotgate_last_error());
+        return;
+    }
+    struct vouched vouched = {.keys = &keys};
+    read_keys(check, request, joined_text(&joined, FORWARDED), &vouched);
     int result = slotgate_check(check->gate, &keys, &decision);
-    for (uint32_t i = 0; i < extras.count; i++)
-        g_free(extras.tiers[i]);
+    for (uint32_t i = 0; i < keys.extra_count; i++)
+        g_free(vouched.tiers[i]);
     if (result < 0)
         complain(check);
-    reply->content_type = "application/json";
     if (result == SLOTGATE_ERROR_INVALID) {
-        reply->status = MHD_HTTP_BAD_REQUEST;
-        g_string_assign(reply->body, bad_request);
+        answer_bad_request(reply, "A header is not valid");
         return;
     }
     render(&decision, reply);

@@ -16,7 +16,7 @@ use Slotgate\Lease;
 const MAX_TOKENS = 256;
 
 /** Slotgate does not authenticate. This stands in for your database. */
-function authenticate(?string $token): ?array
+function authenticate(#[SensitiveParameter] ?string $token): ?array
 {
     $accounts = [
         hash('sha256', 'sk-ann') => ['user' => 'ann'],
@@ -72,7 +72,7 @@ function callProvider(Lease $lease, array $request)
 }
 
 /** If the client hangs up, PHP stops at the next flush, and the last update is what is booked. */
-function relayStream(Lease $lease, $reply, int $input_tokens, bool $client_wants_usage): void
+function relayStream(Lease $lease, $reply, bool $client_wants_usage): void
 {
     header('Content-Type: text/event-stream');
     header('X-Accel-Buffering: no');
@@ -87,7 +87,7 @@ function relayStream(Lease $lease, $reply, int $input_tokens, bool $client_wants
         if (isset($chunk->usage)) {
             $lease->settle($chunk->usage);
         } elseif (($chunk->choices[0]->delta->content ?? '') !== '') {
-            $lease->update(input_tokens: $input_tokens, output_tokens: ++$chunks);
+            $lease->update(output_tokens: ++$chunks);
         }
         if ($client_wants_usage || !isset($chunk->usage)) {
             echo $line, "\n";
@@ -100,7 +100,11 @@ if ($_SERVER['REQUEST_METHOD'] !== 'POST' || strtok($_SERVER['REQUEST_URI'], '?'
     fail(404, 'Only POST /v1/chat/completions is served.');
 }
 $keys = new HttpKeys();
-$token = $keys->token($_SERVER['HTTP_AUTHORIZATION'] ?? null, $_SERVER['HTTP_X_API_KEY'] ?? null);
+try {
+    $token = $keys->token($_SERVER['HTTP_AUTHORIZATION'] ?? null, $_SERVER['HTTP_X_API_KEY'] ?? null);
+} catch (Slotgate\InvalidArgument $error) {
+    fail(400, $error->getMessage());
+}
 $account = authenticate($token) ?? fail(401, 'The API key is missing or unknown.');
 $asked = json_decode(file_get_contents('php://input'), true);
 $request = upstreamRequest($asked);
@@ -116,18 +120,20 @@ try {
         output_tokens: $request['max_tokens'],
     );
 } catch (Slotgate\Refused $refused) {
-    exit(answer($refused->decision));
+    answer($refused->decision);
+    exit;
 } catch (Slotgate\InvalidArgument) {
     fail(400, 'That model is not served.');
 } catch (Slotgate\Unavailable $error) {
     error_log("slotgate: {$error->getMessage()}");
-    exit(answer(Decision::unavailable()));
+    answer(Decision::unavailable());
+    exit;
 }
 
 $reply = callProvider($lease, $request);
 answer($lease->decision);
 if (isset($request['stream'])) {
-    relayStream($lease, $reply, $input_tokens, !empty($asked['stream_options']['include_usage']));
+    relayStream($lease, $reply, !empty($asked['stream_options']['include_usage']));
 } else {
     $completion = stream_get_contents($reply);
     $lease->settle(json_decode($completion)->usage ?? fail(502, "The provider's reply was cut short."));

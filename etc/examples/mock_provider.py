@@ -1,8 +1,9 @@
 """A stand-in for an OpenAI-compatible provider, for the example gateways: mock_provider.py PORT
 
 It answers POST /v1/chat/completions on loopback, and prints its address (port 0 picks a free one).
-A word is a token. The reply has `max_tokens` words, or 8. The model "mock-broken" answers 500, and
-"mock-slow" takes 50 ms a word. As at OpenAI, a stream has usage only with `include_usage`.
+A word is a token. The reply has `max_tokens` words, or 8, times `n`. The model "mock-broken"
+answers 500, and "mock-slow" takes 50 ms a word. As at OpenAI, a stream has usage only with
+`include_usage`.
 """
 
 import itertools
@@ -25,7 +26,7 @@ def reply_words(request, count):
 
 def count_usage(request):
     prompt = sum(len(str(message["content"]).split()) for message in request["messages"])
-    reply = int(request.get("max_tokens") or len(WORDS))
+    reply = int(request.get("max_tokens") or len(WORDS)) * int(request.get("n") or 1)
     return {"prompt_tokens": prompt, "completion_tokens": reply, "total_tokens": prompt + reply}
 
 

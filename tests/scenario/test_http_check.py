@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from harness import BUILD, ROOT, eventually, free_port
-from harness.php import Site, listens
+from harness.php import TWO_CREDENTIALS, Site, listens
 
 pytestmark = pytest.mark.usefixtures("small_room")
 
@@ -38,6 +38,7 @@ http {
             client_max_body_size 8m;
             proxy_pass http://127.0.0.1:%(application)d;
         }
+        location /denied { include snippets/slotgate-check.conf; deny all; }
         location /moved { include snippets/slotgate-check.conf; try_files /none /v1/chat; }
     }
 }
@@ -158,7 +159,11 @@ def test_a_recipe(daemon, site):
         "X-Forwarded-For": "192.0.2.9",
         "X-Slotgate-User": "ann",
         "x-slotgate-token-plan": "gold",
+        "X-Slotgate-Channel": "east",
+        "X-Slotgate-Tier-Moon": "a",
     }
+    assert [site.status_with("/", *headers) for headers in TWO_CREDENTIALS] == [400] * 4
+    daemon.command("block", "channel", "east")
     first = site.fetch("/v1/chat?user=ann", b"x" * 2_000_000, claims)
     assert (first.status, first.text) == (200, "got 2000000")
     assert first.headers["X-RateLimit-Remaining"] == "2"
@@ -184,6 +189,23 @@ def test_a_recipe(daemon, site):
     assert (blocked.status, json.loads(blocked.text)["error"]["code"]) == (403, "blocked")
     daemon.stop()
     assert site.fetch("/", b"").status in (502, 503)
+
+
+@pytest.mark.parametrize("site", ["nginx"], indirect=True)
+def test_nginx_keeps_its_own_403(site):
+    denied = site.fetch("/denied")
+    assert (denied.status, denied.headers["Content-Type"]) == (403, "text/html")
+    assert "403 Forbidden" in denied.text
+
+
+def test_a_socket_that_is_not_trusted_is_told_of_once(daemon):
+    daemon.start(LIMITS + 'http_check = { listen = "./check"; trusted_proxies = []; };')
+    for _ in range(2):
+        with socket.socket(socket.AF_UNIX) as line:
+            line.connect(str(daemon.folder / "check"))
+            line.sendall(b"GET /check HTTP/1.0\r\nX-Forwarded-For: 192.0.2.9\r\n\r\n")
+            assert line.recv(100).split()[1] == b"200"
+    assert daemon.log.count("skips the IP tier") == 1
 
 
 def test_the_ffi_example(daemon):

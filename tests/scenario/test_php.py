@@ -76,6 +76,8 @@ def test_errors_have_classes_and_count_nothing(php, daemon):
             fn () => $gate->check(ip: 'nowhere'), fn () => $gate->check(requests: 0),
             fn () => $gate->check(input_tokens: -1), fn () => $gate->check(priority: 'high'),
             fn () => $gate->acquire(wait: -1), fn () => $gate->acquire(ttl: NAN),
+            fn () => $gate->acquire(ttl: 0), fn () => $gate->consume(['output_tokens' => 7]),
+            fn () => $gate->consume(input_tokens: 1, cache_read_tokens: 2),
             fn () => $gate->consume(user: 'ann'), fn () => $gate->consume(['id' => 1], user: 'ann'),
             fn () => $gate->consume(['input_tokens' => '7'], user: 'ann'),
             fn () => $gate->consume(['input_tokens' => 7], input_tokens: 7, user: 'ann'),
@@ -88,13 +90,36 @@ def test_errors_have_classes_and_count_nothing(php, daemon):
         ]));
     """)
     others = ["UnknownPlan", "UnknownGroup", "NoPrice", "NoSegment", "NoDaemon"]
-    assert classes == [f"Slotgate\\{name}" for name in ["InvalidArgument"] * 17 + others]
+    assert classes == [f"Slotgate\\{name}" for name in ["InvalidArgument"] * 20 + others]
     assert daemon.json("status")["admitted"] == 0
 
 
 def test_a_stack_trace_has_no_token(php):
     php("$gate->check(ip: 'nowhere', token: 'sk-secret');", status=255)
     assert "Gate->check('nowhere'" in php.log and "sk-secret" not in php.log
+
+
+def test_the_manuals_describe_a_peer_with_no_address_and_a_trace(php):
+    manual = (ROOT / "docs/php.md").read_text()
+    example = manual[manual.index("use Slotgate\\Lease;") : manual.index("$app->add(")]
+    [statuses, [trace]] = php(f"""
+        require '{SCRIPTS}/frameworks.php';
+        {example}
+        $admit = fn ($guard, $body) => $guard->admit(
+            new Nyholm\\Psr7\\ServerRequest('POST', '/', body: $body),
+            null, ['192.0.2.1'], ['Bearer sk-secret'], [],
+        );
+        say(...array_map(fn ($body) => ((array) $admit($guard, $body))['status'] ?? 200,
+                         ['{{"model": "house"}}', '{{', '"a"', '{{}}', '{{"model": []}}']));
+        try {{
+            $admit(new Guard(fn ($request, $caller) => oops()), '');
+        }} catch (Error $error) {{
+            say($error . print_r($error->getTrace(), true));
+        }}
+    """)
+    assert statuses == [200, 400, 400, 400, 400]
+    assert "Caller" in trace and "sk-secret" not in trace
+    assert php.log.count("skipping the IP tier") == 1
 
 
 def test_money_is_a_decimal_string(php):
@@ -141,7 +166,10 @@ def test_each_providers_usage_as_an_array_or_an_object(php, daemon):
         ("function f() { $lease = hold(); exit; } f();", 100),
         ("function f() { $lease = hold(); yield; } f()->current();", 100),
         ("function f() { $lease = hold(); throw new Exception(); } thrown('f');", 0),
-        ("function f() { $l = hold(); $l->update(output_tokens: 7); oops(); } thrown('f');", 7),
+        ("function f() { $l = hold(); $l->update(output_tokens: 7); oops(); } thrown('f');", 67),
+        ("$l = hold(); $l->update(input_tokens: 5); $l->update(['output_tokens' => 2]);", 7),
+        ("function f() { $l = hold(); $l->renew(); oops(); } thrown('f');", 0),
+        ("$l = hold(); thrown(fn () => $l->settle('x')); $l->abandon(failed: true);", 100),
         ("function f() { $l = hold(); $l->update(); oops(); } thrown('f');", 100),
         ("function f() { $l = hold(); $l->settle(null); } thrown('f');", 100),
         ("$l = hold(); $l->abandon(); $l->abandon(); $l->settle(input_tokens: 9);", 9),

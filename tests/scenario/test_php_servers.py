@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 from harness import ROOT, eventually
-from harness.php import SCRIPTS, fpm_site, standing
+from harness.php import SCRIPTS, TWO_CREDENTIALS, fpm_site, standing
 
 BUDGET = 'user = { limits = ( { concurrent = 1; }, { quota = "1000 tokens/month"; } ); };'
 FRAMEWORK_EXTENSIONS = ("mbstring", "ctype")
@@ -156,12 +156,36 @@ def test_a_stream_holds_and_renews_its_lease(daemon, application, path):
 
 
 @middlewares
+def test_output_is_never_free(daemon, application, path):
+    daemon.start(BUDGET)
+    for user, query in enumerate(["throw", "pieces=0&throw", "fatal", "pieces=0&fatal"]):
+        assert "the answer" in application.fetch(f"{path}?user={user}&echo&{query}").text
+        assert_ended(daemon, str(user), 100)
+    assert application.fetch(f"{path}?user=silent&fatal").status == 500
+    assert_ended(daemon, "silent", 0)
+    assert application.log.read_text().count("PHP ") == 3  # the fatal errors
+    application.log.write_text("")
+
+
+@middlewares
+def test_two_credentials_and_an_exempt_request(daemon, application, path):
+    daemon.start(BUDGET)
+    # Before 1.23, nginx gives PHP only the last x-api-key; later ones join them.
+    for headers in [*TWO_CREDENTIALS[:3], [("x-api-key", "sk-random, sk-ann")]]:
+        assert application.status_with(path, *headers) == 400
+    assert application.fetch(f"{path}?exempt").text == "unchecked"
+    assert daemon.json("status")["admitted"] == 0
+
+
+@middlewares
 def test_with_no_segment(daemon, application, path):
     closed, opened = application.fetch(path), application.fetch(f"{path}?fail_open")
     assert (closed.status, json.loads(closed.text)["error"]["code"]) == (503, "service_unavailable")
     assert (opened.status, opened.text) == (200, "unchecked")
     first, second = application.log.read_text().splitlines()
     assert "answering 503" in first and "unchecked" in second and "slotgated" in first
+    assert {application.fetch(path).status for _ in range(8)} == {503}
+    assert application.log.read_text().count("answering 503") <= 2  # once for each worker
     daemon.start()
     assert application.fetch(path).text == "model house"
 
@@ -203,4 +227,7 @@ def test_the_example_gateway(daemon):
         daemon.command("consume", "--user", "ann", "--input-tokens", "1000")
         spent = ask(chat())
         assert (spent.status, spent.headers["x-should-retry"]) == (429, "false")
+        assert json.loads(spent.text)["error"]["code"] == "insufficient_quota"
+        assert site.fetch(*chat(), dict(TWO_CREDENTIALS[0])).status == 400
         assert ask(chat(), "sk-bob").status == 200
+    assert "PHP " not in (daemon.folder / "nginx.log").read_text()

@@ -4,6 +4,7 @@ import asyncio
 import decimal
 import gc
 import os
+import pickle
 import signal
 import sys
 import threading
@@ -63,6 +64,10 @@ def test_a_decision_and_its_http_form_match_those_in_c(daemon, gate):
     with pytest.raises(slotgate.Refused, match="by the user tier: rate") as refused:
         gate.acquire(user="ann")
     assert refused.value.decision.status == 429
+    copy = pickle.loads(pickle.dumps(refused.value))
+    assert (str(copy), copy.decision.body()) == (str(refused.value), refused.value.decision.body())
+    routed = pickle.loads(pickle.dumps(gate.check(model="é", channel="east")))
+    assert (routed.allowed, routed.model, routed.channel) == (True, "é", "east")
     free = gate.check()
     assert (free.reason, free.limit, free.retry_after, free.body()) == (None, None, None, b"")
 
@@ -117,7 +122,7 @@ def test_bad_arguments_are_named_and_count_nothing(gate):
 
 def test_money_is_exact_whatever_the_decimal_context(daemon, gate):
     with decimal.localcontext(decimal.Context(prec=2)):
-        for cost in (Decimal("0.123456789"), "0.1", 0.1):
+        for cost in (Decimal("0.123456789"), "$0.1", 0.1):
             gate.consume(cost=cost, user="ann", user_plan="budget")
         quota = gate.check(user="ann", model="m").quota
     assert quota == ("usd", Decimal(1), Decimal("0.323456789"), Decimal("0.676543211"))
@@ -166,6 +171,13 @@ def test_how_a_lease_ends_decides_what_is_booked(daemon, gate):
 
     leave(RuntimeError)
     leave(RuntimeError, lambda lease: lease.update(tokens(7)))
+    leave(RuntimeError, lambda lease: lease.update())
+    leave(RuntimeError, lambda lease: lease.renew())
+    with gate.acquire(**ANN) as lease:
+        pytest.raises(TypeError, lease.settle, input_tokens="many")
+        assert lease.open
+        lease.abandon(failed=True)
+        assert not lease.open and not lease.renew()
     leave(KeyboardInterrupt)
     leave(slotgate.InvalidArgument, lambda lease: lease.settle(None))
     with gate.acquire(**ANN):
@@ -179,8 +191,39 @@ def test_how_a_lease_ends_decides_what_is_booked(daemon, gate):
     with pytest.raises(slotgate.LeaseClosed):
         lease.settle(tokens(1))
     gate.acquire(**ANN).cancel()
-    expected = [(0, False)] * 2 + [(5, False), (7, True)] + [(150, True)] * 4
-    assert sorted(items(daemon, 8)) == expected
+    expected = [(0, False)] * 3 + [(5, False), (7, True)] + [(150, True)] * 6
+    assert sorted(items(daemon, 11)) == expected
+
+
+def test_a_side_left_out_of_an_update_keeps_its_value(daemon, gate):
+    started = {"input_tokens": 200, "cache_read_input_tokens": 800, "output_tokens": 1}
+    with gate.acquire(**ANN) as lease:
+        lease.update(output_tokens=3)
+    with gate.acquire(**ANN) as lease:
+        lease.update(started)
+        lease.update({"input_tokens": None, "output_tokens": 10})
+        pytest.raises(slotgate.InvalidArgument, lease.settle, {"output_tokens": 10})
+    assert sorted(items(daemon, 2)) == [(103, True), (1010, True)]
+    assert booked(daemon)[2] == 106_000 + 300_000
+
+
+def test_settle_async_leaves_the_loop_free(daemon, gate):
+    async def main():
+        fresh, late, durable = (gate.acquire(model="m") for _ in range(3))
+        late.abandon()
+        daemon.process.send_signal(signal.SIGSTOP)
+        with pytest.raises(StopIteration):  # it never waits
+            fresh.settle_async(input_tokens=1).send(None)
+        calls = asyncio.gather(
+            late.settle_async(tokens(2)), durable.settle_async(tokens(4), durable=True)
+        )
+        await asyncio.sleep(0.1)
+        assert not calls.done()
+        daemon.process.send_signal(signal.SIGCONT)
+        await calls
+
+    asyncio.run(main())
+    eventually(lambda: booked(daemon)[1] == 7)
 
 
 def test_a_late_settle_corrects_the_estimate(daemon, gate):
@@ -194,7 +237,7 @@ def test_reroute_and_cooldown(gate):
     with gate.acquire(group="g", **ANN) as lease:
         first = lease.channel
         lease.gate.cooldown(first, 60)
-        assert lease.reroute(group="g").model == "m"
+        assert lease.reroute().model == "m"
         assert {first, lease.channel} == {"east", "west"}
         with pytest.raises(slotgate.Refused, match="cooldown"):
             lease.reroute(channel=first)

@@ -8,12 +8,12 @@ import subprocess
 import time
 from contextlib import ExitStack, closing
 from functools import partial
-from http.client import HTTPConnection
 from urllib.parse import quote
 
 import pytest
 from harness import eventually
 from harness.books import booked, export, tokens
+from harness.php import TWO_CREDENTIALS
 from harness.python import example_site, gunicorn_site, uvicorn_site
 
 CONFIG = """
@@ -97,6 +97,7 @@ def test_keys_answers_and_books(daemon, serve):
         assert json.loads(reply.text)["error"]["code"] == "rate_limit_exceeded"
         assert not json.loads(fetch(site, {"x-api-key": "sk-1"}, acquire=None).text)["leased"]
 
+        assert [site.status_with("/", *headers) for headers in TWO_CREDENTIALS] == [400] * 4
         assert fetch(site, {"x-api-key": "sk-2"}, stranger=True).status == 401
         assert fetch(site, {"x-api-key": "sk-2"}, padding="x" * 300).status == 413
         assert fetch(site, {"x-api-key": "sk-2"}).status == 200
@@ -111,12 +112,7 @@ def test_forwarded_addresses_count_only_from_listed_proxies(daemon, serve, proxi
     with serve(daemon, trusted_proxies=proxies) as site:
 
         def status(*values):
-            with closing(HTTPConnection("127.0.0.1", site.port)) as connection:
-                connection.putrequest("GET", "/")
-                for value in values:
-                    connection.putheader("X-Forwarded-For", value)
-                connection.endheaders()
-                return connection.getresponse().status
+            return site.status_with("/", *(("X-Forwarded-For", value) for value in values))
 
         assert status("192.0.2.1") == 200
         assert status("198.51.100.1, 192.0.2.1:80", "10.0.0.1") == 429
@@ -192,7 +188,7 @@ def test_the_example_gateway(daemon):
                 return reply.status, reply.read().decode()
 
         assert answer(key="sk-nobody")[0] == 401 and answer(messages=None)[0] == 400
-        assert (answer(max_tokens=3)[0], following()) == (200, (5, False))
+        assert (answer(max_tokens=3, n=50)[0], following()) == (200, (5, False))
         status, text = answer(key="sk-ann-laptop", max_tokens=4, stream=True)
         assert text.endswith("data: [DONE]\n\n") and "usage" not in text
         assert (status, following()) == (200, (6, False))
@@ -205,4 +201,16 @@ def test_the_example_gateway(daemon):
         count, estimated = following()
         assert estimated and 0 < count < 100
     assert {item["user"] for item in export(daemon)} == {"ann"}
+    assert "Traceback" not in server_log(daemon)
+
+
+def test_the_example_gateway_outlasts_more_hang_ups_than_its_pool_of_100(daemon):
+    daemon.start()
+    call = {"model": "mock-slow", "messages": [], "max_tokens": 5000, "stream": True}
+    request = "/v1/chat/completions", json.dumps(call), {"x-api-key": "sk-ann"}
+    with example_site(daemon) as site:
+        for _ in range(130):
+            with closing(site.send(*request)) as connection, connection.getresponse() as reply:
+                assert reply.readline().startswith(b"data:")
+        eventually(lambda: len(os.listdir(f"/proc/{site.master.pid}/fd")) < 25)
     assert "Traceback" not in server_log(daemon)

@@ -174,7 +174,9 @@ static slotgate_request read_request(const json_t *command)
 
 static slotgate_usage read_usage(const json_t *object)
 {
-    slotgate_usage usage = {.has_cost = json_object_get(object, "cost_nanodollars")};
+    slotgate_usage usage = {.has_cost = json_object_get(object, "cost_nanodollars"),
+                            .has_input = json_object_get(object, "input_tokens"),
+                            .has_output = json_object_get(object, "output_tokens")};
     for (size_t i = 0; i < COUNT_OF(usage_counts); i++) {
         uint64_t *count = (void *)((char *)&usage + usage_counts[i].offset);
         *count = count_in(object, usage_counts[i].name);

@@ -74,7 +74,8 @@ END_TEST
 static const struct {
     const char *authorization, *api_key, *token;
 } credentials[] = {
-    {"Bearer sk-a", "sk-b", "sk-a"},
+    {"Bearer sk-a", "sk-a", "sk-a"},
+    {"Digest realm=\"a\", nonce=b,qop=auth", "sk-b", "sk-b"},
     {" bearer \t sk-a ", NULL, "sk-a"},
     {"Basic dTpw", " sk-b", "sk-b"},
     {"Bearer ", "sk-b", "sk-b"},
@@ -85,9 +86,33 @@ static const struct {
 
 START_TEST(the_token)
 {
-    assert_text(slotgate_request_token(slotgate_string(credentials[_i].authorization),
-                                       slotgate_string(credentials[_i].api_key)),
-                credentials[_i].token);
+    slotgate_text token;
+    ck_assert_int_eq(slotgate_request_token(slotgate_string(credentials[_i].authorization),
+                                            slotgate_string(credentials[_i].api_key), &token),
+                     0);
+    assert_text(token, credentials[_i].token);
+}
+END_TEST
+
+static const char *const ambiguous[][2] = {
+    {"Bearer sk-a", "sk-b"},
+    {"Bearer sk-a", "sk-ab"},
+    {"Bearer sk-a,Bearer sk-a", NULL},
+    {"Bearer sk-a, b=", NULL},
+    {"Basic dTpw, Bearer sk-a==", NULL},
+    {",Bearer sk-a", NULL},
+    {"Basic dTpw,", NULL},
+    {NULL, "sk-a,sk-b"},
+};
+
+START_TEST(two_credentials_are_an_error)
+{
+    slotgate_text token;
+    ck_assert_int_eq(slotgate_request_token(slotgate_string(ambiguous[_i][0]),
+                                            slotgate_string(ambiguous[_i][1]), &token),
+                     SLOTGATE_ERROR_INVALID);
+    ck_assert_ptr_null(token.data);
+    ck_assert_ptr_null(strstr(slotgate_last_error(), "sk-"));
 }
 END_TEST
 
@@ -97,5 +122,6 @@ SUITE(forwarded)
                         G_N_ELEMENTS(requests));
     tcase_add_test(tests, only_listed_peers_are_trusted);
     tcase_add_test(tests, a_bad_network_is_named);
+    tcase_add_loop_test(tests, two_credentials_are_an_error, 0, G_N_ELEMENTS(ambiguous));
     tcase_add_loop_test(tests, the_token, 0, G_N_ELEMENTS(credentials));
 }

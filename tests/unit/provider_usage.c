@@ -45,6 +45,8 @@ static const struct {
      "'cache_creation_input_tokens':30}",
      1000, 50, 800, 30, 0},
     {"{'inputTokens':200,'outputTokens':50,'cacheReadInputTokens':800}", 1000, 50, 800, 0, 0},
+    {"{'inputTokens':170,'outputTokens':50,'cacheReadInputTokens':800,'cacheWriteInputTokens':30}",
+     1000, 50, 800, 30, 0},
     {"{'promptTokenCount':990,'toolUsePromptTokenCount':10,'candidatesTokenCount':30,"
      "'cachedContentTokenCount':800,'thoughtsTokenCount':20}",
      1000, 50, 800, 0, 20},

@@ -88,6 +88,9 @@ final class Gate
         ?int $input_tokens = null,
         ?int $output_tokens = null,
         ?string $cost = null,
+        ?int $cache_read_tokens = null,
+        ?int $cache_write_tokens = null,
+        ?int $reasoning_tokens = null,
         ?string $ip = null,
         #[\SensitiveParameter] ?string $token = null,
         string|int|null $user = null,
@@ -167,6 +170,7 @@ final class Lease
 {
     /**
      * Renews the lease, and notes any usage so far. From now on an error does not cancel it.
+     * A side that is left out, input or output, keeps its last value or its estimate.
      *
      * @param array<string, mixed>|object|null $usage a provider's usage object
      * @throws LeaseClosed|InvalidArgument
@@ -176,6 +180,9 @@ final class Lease
         ?int $input_tokens = null,
         ?int $output_tokens = null,
         ?string $cost = null,
+        ?int $cache_read_tokens = null,
+        ?int $cache_write_tokens = null,
+        ?int $reasoning_tokens = null,
     ): void {
     }
 
@@ -191,6 +198,9 @@ final class Lease
         ?int $input_tokens = null,
         ?int $output_tokens = null,
         ?string $cost = null,
+        ?int $cache_read_tokens = null,
+        ?int $cache_write_tokens = null,
+        ?int $reasoning_tokens = null,
         bool $durable = false,
     ): void {
     }
@@ -208,7 +218,7 @@ final class Lease
      * Books the last update, or else the estimate. It does nothing to a lease that has ended, or
      * to one that was inherited through a fork.
      *
-     * @param bool $failed cancel instead, if there has been no update
+     * @param bool $failed cancel instead, if no update or settle has been tried
      */
     public function abandon(bool $failed = false): void
     {
@@ -219,12 +229,17 @@ final class Lease
      *
      * @throws Refused|LeaseClosed|InvalidArgument
      */
-    public function reroute(?string $channel = null, ?string $group = null, ?string $model = null): Decision
+    public function reroute(?string $channel = null, ?string $group = null, ?string $priority = null): Decision
     {
     }
 
-    /** From now on, whatever PHP sends to the client renews the lease, as update() does. */
-    public function renewOnOutput(): void
+    /** Only starts the ttl again. False if the lease has ended or expired. */
+    public function renew(): bool
+    {
+    }
+
+    /** While it is on, whatever the script prints counts as update(). */
+    public function updateOnOutput(bool $on = true): void
     {
     }
 }
@@ -370,11 +385,24 @@ final class HttpKeys
     {
     }
 
-    /** The token in `Authorization: Bearer`, or else in `x-api-key`. */
+    /**
+     * The token in `Authorization: Bearer` or `x-api-key`. Join a repeated header's values by commas.
+     *
+     * @throws InvalidArgument for a repeated header, or two tokens that differ: answer 400
+     */
     public function token(
         #[\SensitiveParameter] ?string $authorization,
         #[\SensitiveParameter] ?string $api_key = null,
     ): ?string {
+    }
+}
+
+/** @internal for the middleware */
+final class Complaints
+{
+    /** True at most once in so many seconds, for each topic in each process. */
+    public static function isDue(string $topic, float $seconds): bool
+    {
     }
 }
 

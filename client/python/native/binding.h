@@ -18,7 +18,8 @@
 
 /* The parts of the package that are written in Python. */
 struct imports {
-    PyObject *refused, *quota, *mapping, *decimal, *time, *to_dollars, *to_nanodollars;
+    PyObject *refused, *quota, *mapping, *decimal, *time, *to_dollars, *to_nanodollars,
+        *settle_async;
 };
 extern struct imports imports;
 
@@ -113,7 +114,8 @@ bool arguments_request(struct arguments *arguments, slotgate_request *request);
 /* --- usage.c --- */
 
 bool usage_start(void);
-bool usage_read(const struct arguments *arguments, slotgate_usage *usage);
+/* `partial` is for an update. */
+bool usage_read(const struct arguments *arguments, bool partial, slotgate_usage *usage);
 
 /* --- decision.c --- */
 
@@ -129,6 +131,8 @@ struct decision *decision_new(const struct arguments *arguments);
 /* Raises Refused or the error, and drops the decision. Returns NULL. */
 PyObject *decision_raise(struct decision *decision, int result);
 PyObject *decision_unavailable(PyObject *module, PyObject *unused);
+/* For pickle. */
+PyObject *decision_restore(PyObject *module, PyObject *arguments);
 
 /* --- gate.c --- */
 
@@ -152,9 +156,9 @@ struct lease {
     PyObject base;
     struct gate *gate;
     struct decision *decision, *route; /* `route` is the last reroute's, or NULL */
+    PyObject *group;                   /* the acquire's, or NULL */
     unsigned forks;                    /* of the process that acquired it */
     bool is_open;
-    bool has_cost_something; /* usage was offered, so an error no longer cancels */
     slotgate_lease value;
 };
 

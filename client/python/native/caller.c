@@ -45,14 +45,17 @@ static void destroy(struct proxies *self)
 static PyObject *find_caller(struct proxies *self, PyObject *const *values, Py_ssize_t count,
                              PyObject *Py_UNUSED(names))
 {
-    slotgate_text peer, forwarded, authorization, api_key;
+    slotgate_text peer, forwarded, authorization, api_key, found;
     if (count != 4)
         return PyErr_Format(PyExc_TypeError, "find_caller() takes 4 positional arguments");
     if (!read_bytes(values[0], &peer) || !read_bytes(values[1], &forwarded) ||
         !read_bytes(values[2], &authorization) || !read_bytes(values[3], &api_key))
         return NULL;
+    int result = slotgate_request_token(authorization, api_key, &found);
+    if (result < 0)
+        return error_from_library(result);
     PyObject *ip = text_to_object(slotgate_client_address(self->value, peer, &forwarded, 1));
-    PyObject *token = ip ? text_to_object(slotgate_request_token(authorization, api_key)) : NULL;
+    PyObject *token = ip ? text_to_object(found) : NULL;
     PyObject *pair = token ? PyTuple_Pack(2, ip, token) : NULL;
     Py_XDECREF(ip);
     Py_XDECREF(token);

@@ -188,7 +188,42 @@ static PyObject *body(struct decision *self, PyObject *Py_UNUSED(unused))
     return PyBytes_FromStringAndSize(text, (Py_ssize_t)slotgate_http_body(&self->value, text));
 }
 
+/* --- Pickling, so that a Refused can cross to another process --- */
+
+static PyObject *reduce(struct decision *self, PyObject *Py_UNUSED(unused))
+{
+    const slotgate_decision *value = &self->value;
+    PyObject *module = PyImport_ImportModule("slotgate._native");
+    PyObject *restore = module ? PyObject_GetAttrString(module, "_restore_decision") : NULL;
+    Py_XDECREF(module);
+    return Py_BuildValue("N(y#y#y#y#)", restore, value, (Py_ssize_t)sizeof *value,
+                         value->model.data, (Py_ssize_t)value->model.size,
+                         value->original_model.data, (Py_ssize_t)value->original_model.size,
+                         value->channel.data, (Py_ssize_t)value->channel.size);
+}
+
+/* The decision keeps the arguments, which its texts then point into. */
+PyObject *decision_restore(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    slotgate_text whole, model, original, channel;
+    if (!PyArg_ParseTuple(arguments, "y#z#z#z#", &whole.data, &whole.size, &model.data, &model.size,
+                          &original.data, &original.size, &channel.data, &channel.size))
+        return NULL;
+    if (whole.size != sizeof(slotgate_decision))
+        return error_with_message(SLOTGATE_ERROR_INVALID, "this is not a pickled decision");
+    struct decision *self = decision_new(&(struct arguments){0});
+    if (!self)
+        return NULL;
+    memcpy(&self->value, whole.data, whole.size);
+    self->value.model = model;
+    self->value.original_model = original;
+    self->value.channel = channel;
+    self->model = Py_NewRef(arguments);
+    return &self->base;
+}
+
 static PyMethodDef methods[] = {
+    {"__reduce__", (PyCFunction)reduce, METH_NOARGS, NULL},
     {"headers", (PyCFunction)headers, METH_NOARGS, "The HTTP headers, as a dict."},
     {"asgi_headers", (PyCFunction)asgi_headers, METH_NOARGS, "The same, as ASGI's list of pairs."},
     {"body", (PyCFunction)body, METH_NOARGS, "OpenAI's error object; empty when admitted."},

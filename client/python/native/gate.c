@@ -183,7 +183,7 @@ static PyObject *consume(struct gate *self, PyObject *const *values, Py_ssize_t 
     slotgate_request request;
     slotgate_usage usage;
     if (!arguments_gather(&signature, values, count, names, &arguments) ||
-        !arguments_keys(&arguments, &request) || !usage_read(&arguments, &usage))
+        !arguments_keys(&arguments, &request) || !usage_read(&arguments, false, &usage))
         return NULL;
     slotgate *handle = gate_handle(self);
     if (!handle)

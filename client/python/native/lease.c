@@ -31,7 +31,9 @@ struct lease *lease_new(struct gate *gate, const struct arguments *arguments)
     self->decision = decision;
     self->route = NULL;
     self->forks = forks;
-    self->is_open = self->has_cost_something = false;
+    self->group =
+        arguments->given & ONLY(GROUP) ? Py_NewRef(arguments->values[PARAMETER_GROUP]) : NULL;
+    self->is_open = false;
     return self;
 }
 
@@ -45,19 +47,20 @@ static bool is_ours_and_open(const struct lease *self)
 static void finish(struct lease *self, bool failed)
 {
     if (is_ours_and_open(self))
-        slotgate_abandon(self->gate->handle, &self->value, failed && !self->has_cost_something);
+        slotgate_abandon(self->gate->handle, &self->value, failed);
     self->is_open = false;
 }
 
 static bool renew(struct lease *self)
 {
-    return is_ours_and_open(self) && slotgate_update(self->gate->handle, &self->value, NULL) == 0;
+    return is_ours_and_open(self) && slotgate_renew(self->gate->handle, &self->value) == 0;
 }
 
 static void destroy(struct lease *self)
 {
     finish(self, false);
     Py_XDECREF((PyObject *)self->route);
+    Py_XDECREF(self->group);
     Py_DECREF(&self->decision->base);
     Py_DECREF(&self->gate->base);
     if (spare_block)
@@ -103,6 +106,14 @@ static slotgate *handle_for(struct lease *self)
     return NULL;
 }
 
+/* Usage that cannot be read still shows that the call has cost something. Returns NULL. */
+static PyObject *note_unreadable_usage(struct lease *self)
+{
+    if (is_ours_and_open(self))
+        slotgate_update(self->gate->handle, &self->value, NULL);
+    return NULL;
+}
+
 /* Settles, or cancels if there is no usage. It works on a copy, which no other thread touches. */
 static int end_by_socket(struct lease *self, const slotgate_usage *usage, int flags)
 {
@@ -143,11 +154,19 @@ static PyObject *settle(struct lease *self, PyObject *const *values, Py_ssize_t 
     ARGUMENTS(arguments);
     slotgate_usage usage;
     bool durable = false;
-    self->has_cost_something = true;
     if (!arguments_gather(&signature, values, count, names, &arguments) ||
-        !usage_read(&arguments, &usage) || !arguments_flag(&arguments, PARAMETER_DURABLE, &durable))
-        return NULL;
+        !usage_read(&arguments, false, &usage) ||
+        !arguments_flag(&arguments, PARAMETER_DURABLE, &durable))
+        return note_unreadable_usage(self);
     return end(self, &usage, durable);
+}
+
+static PyObject *settle_async(PyObject *self, PyObject *positional, PyObject *named)
+{
+    PyObject *bound = PyObject_CallMethod(imports.settle_async, "__get__", "O", self);
+    PyObject *coroutine = bound ? PyObject_Call(bound, positional, named) : NULL;
+    Py_XDECREF(bound);
+    return coroutine;
 }
 
 static PyObject *cancel(struct lease *self, PyObject *Py_UNUSED(unused))
@@ -162,10 +181,10 @@ static PyObject *update(struct lease *self, PyObject *const *values, Py_ssize_t 
         .name = "update", .accepted = USAGE_PARAMETERS, .positional = ONLY(USAGE)};
     ARGUMENTS(arguments);
     slotgate_usage usage;
-    if (!arguments_gather(&signature, values, count, names, &arguments))
-        return NULL;
-    self->has_cost_something |= arguments.given != 0;
-    if ((arguments.given && !usage_read(&arguments, &usage)) || !handle_for(self))
+    if (!arguments_gather(&signature, values, count, names, &arguments) ||
+        (arguments.given && !usage_read(&arguments, true, &usage)))
+        return note_unreadable_usage(self);
+    if (!handle_for(self))
         return NULL;
     return none_or_error(
         slotgate_update(self->gate->handle, &self->value, arguments.given ? &usage : NULL));
@@ -192,8 +211,13 @@ static PyObject *reroute(struct lease *self, PyObject *const *values, Py_ssize_t
                                          .accepted = ONLY(CHANNEL) | ONLY(GROUP) | ONLY(PRIORITY)};
     ARGUMENTS(arguments);
     slotgate_request request;
-    if (!arguments_gather(&signature, values, count, names, &arguments) ||
-        !arguments_request(&arguments, &request) || !handle_for(self))
+    if (!arguments_gather(&signature, values, count, names, &arguments))
+        return NULL;
+    if (self->group && !(arguments.given & (ONLY(CHANNEL) | ONLY(GROUP)))) {
+        arguments.values[PARAMETER_GROUP] = self->group;
+        arguments.given |= ONLY(GROUP);
+    }
+    if (!arguments_request(&arguments, &request) || !handle_for(self))
         return NULL;
     struct decision *route = decision_new(&arguments);
     if (!route)
@@ -223,7 +247,13 @@ static PyObject *get_channel(PyObject *object, void *Py_UNUSED(closure))
     return text_to_object((self->route ? self->route : self->decision)->value.channel);
 }
 
+static PyObject *get_open(PyObject *self, void *Py_UNUSED(closure))
+{
+    return PyBool_FromLong(is_ours_and_open((struct lease *)self));
+}
+
 static PyGetSetDef getters[] = {
+    {"open", get_open, NULL, "False once it has been settled, cancelled or abandoned.", NULL},
     {"model", get_model, NULL, "The model to call, after any downgrade.", NULL},
     {"channel", get_channel, NULL, "The channel to use, after any reroute.", NULL},
     {0},
@@ -237,6 +267,9 @@ static PyMemberDef members[] = {
 
 static PyMethodDef methods[] = {
     FAST_METHOD("settle", settle, "Ends it with the real usage."),
+    {"settle_async", (PyCFunction)(void (*)(void))settle_async, METH_VARARGS | METH_KEYWORDS,
+     "As settle, but any call to the daemon is made in a thread."},
+    {"renew", (PyCFunction)renew_quietly, METH_NOARGS, "Starts its ttl again. False if too late."},
     FAST_METHOD("update", update, "Notes the usage so far, if any is given, and renews it."),
     {"cancel", (PyCFunction)cancel, METH_NOARGS, "Ends it at no cost. The request stays counted."},
     FAST_METHOD("abandon", abandon, "Ends it at its last update, or else its estimate."),
@@ -244,7 +277,6 @@ static PyMethodDef methods[] = {
     {"__enter__", enter_block, METH_NOARGS, NULL},
     FAST_METHOD("__exit__", exit_block, NULL),
     {"_finish", (PyCFunction)finish_quietly, METH_O, NULL},
-    {"_renew", (PyCFunction)renew_quietly, METH_NOARGS, NULL},
     {0},
 };
 

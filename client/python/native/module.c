@@ -76,6 +76,7 @@ static bool import_all(void)
            import("slotgate._values", "Quota", &imports.quota) &&
            import("slotgate._values", "to_dollars", &imports.to_dollars) &&
            import("slotgate._values", "to_nanodollars", &imports.to_nanodollars) &&
+           import("slotgate._settling", "settle_async", &imports.settle_async) &&
            import("collections.abc", "Mapping", &imports.mapping) &&
            import("decimal", "Decimal", &imports.decimal) &&
            (imports.time = PyImport_ImportModule("time"));
@@ -83,6 +84,7 @@ static bool import_all(void)
 
 static PyMethodDef functions[] = {
     {"admin_call", admin_call, METH_VARARGS, "Makes a call of the daemon's protocol."},
+    {"_restore_decision", decision_restore, METH_VARARGS, NULL},
     {"unavailable", decision_unavailable, METH_NOARGS, "The decision when none can be made."},
     {0},
 };

@@ -50,11 +50,12 @@ static int look_up(void *object, int parent, int field, int64_t *count)
     return found;
 }
 
-static bool read_object(const struct arguments *arguments, slotgate_usage *usage)
+static bool read_object(const struct arguments *arguments, bool partial, slotgate_usage *usage)
 {
     if (arguments->given & COUNT_PARAMETERS)
         return PyErr_Format(PyExc_TypeError, "give a usage object or token counts, not both");
-    int result = slotgate_usage_read(look_up, arguments->values[PARAMETER_USAGE], usage);
+    int result = (partial ? slotgate_usage_read_partial : slotgate_usage_read)(
+        look_up, arguments->values[PARAMETER_USAGE], usage);
     if (result < 0 && !PyErr_Occurred())
         error_from_library(result);
     return result == 0;
@@ -66,7 +67,8 @@ static bool read_keywords(const struct arguments *arguments, slotgate_usage *usa
         return error_with_message(SLOTGATE_ERROR_INVALID,
                                   "the usage is missing: give a provider's usage object, token "
                                   "counts or a cost");
-    *usage = (slotgate_usage){0};
+    *usage = (slotgate_usage){.has_input = arguments->given & ONLY(INPUT_TOKENS),
+                              .has_output = arguments->given & ONLY(OUTPUT_TOKENS)};
     return arguments_count(arguments, PARAMETER_INPUT_TOKENS, &usage->input_tokens) &&
            arguments_count(arguments, PARAMETER_OUTPUT_TOKENS, &usage->output_tokens) &&
            arguments_count(arguments, PARAMETER_CACHE_READ_TOKENS, &usage->cache_read_tokens) &&
@@ -74,8 +76,9 @@ static bool read_keywords(const struct arguments *arguments, slotgate_usage *usa
            arguments_count(arguments, PARAMETER_REASONING_TOKENS, &usage->reasoning_tokens);
 }
 
-bool usage_read(const struct arguments *arguments, slotgate_usage *usage)
+bool usage_read(const struct arguments *arguments, bool partial, slotgate_usage *usage)
 {
-    return (arguments->given & ONLY(USAGE) ? read_object : read_keywords)(arguments, usage) &&
+    return (arguments->given & ONLY(USAGE) ? read_object(arguments, partial, usage)
+                                           : read_keywords(arguments, usage)) &&
            arguments_cost(arguments, &usage->cost_nanodollars, &usage->has_cost);
 }

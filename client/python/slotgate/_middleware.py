@@ -62,6 +62,27 @@ class BaseMiddleware(Generic[_App, _Describe]):
         self._max_body_bytes = max_body_bytes
         self._gate: Gate | None = None
         self._quiet_until: dict[type[Error], float] = {}
+        self._told_of_no_address = False
+
+    def _find_caller(
+        self,
+        peer: bytes | None,
+        forwarded: bytes | None,
+        authorization: bytes | None,
+        api_key: bytes | None,
+    ) -> tuple[str | None, str | None]:
+        """The address and the token. The values of a repeated header are joined by commas."""
+        try:
+            caller = self._proxies.find_caller(peer, forwarded, authorization, api_key)
+        except InvalidArgument as error:
+            raise HTTPError(400, str(error)) from None
+        if forwarded and caller[0] is None and not self._told_of_no_address:
+            self._told_of_no_address = True
+            logger.warning(
+                "Slotgate skips the IP tier: a request has X-Forwarded-For, but no address that "
+                'can be believed. Behind a Unix socket, list "unix" in trusted_proxies.'
+            )
+        return caller
 
     def _open_gate(self) -> Gate:
         """Each request tries until one succeeds, so the server may start before the daemon."""

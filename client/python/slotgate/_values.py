@@ -57,7 +57,7 @@ def to_nanodollars(dollars: Dollars) -> int:
     """A float counts as it prints, so 0.1 is ten cents."""
     if isinstance(dollars, bool) or not isinstance(dollars, (Decimal, str, int, float)):
         raise TypeError(f"cost must be Decimal, str, int or float, not {type(dollars)}")
-    exact = Decimal(str(dollars), _EXACT)
+    exact = Decimal(str(dollars).removeprefix("$"), _EXACT)
     if not (exact.is_finite() and 0 <= exact < _DOLLARS_MAX):
         raise InvalidArgument('cost must be a number of dollars from 0, such as Decimal("0.25")')
     return int(_EXACT.to_integral_value(exact.scaleb(9, _EXACT)))

@@ -36,6 +36,7 @@ class Request:
     __slots__ = (
         "_body",
         "_hung_up",
+        "_lease",
         "_max_body_bytes",
         "_receive",
         "_turn",
@@ -52,7 +53,7 @@ class Request:
                 found[name] = found[name] + b"," + value if name in found else value
         client = scope.get("client")
         self.scope = scope
-        self.ip, self.token = middleware._proxies.find_caller(
+        self.ip, self.token = middleware._find_caller(
             client[0].encode() if client and client[0] else None,
             found.get(b"x-forwarded-for"),
             found.get(b"authorization"),
@@ -63,6 +64,7 @@ class Request:
         self._unread: list[Message] = []  # taken from the server, and owed to the application
         self._turn: asyncio.Lock | None = None
         self._hung_up = False
+        self._lease: Lease | None = None
 
     @property
     def method(self) -> str:
@@ -90,7 +92,10 @@ class Request:
 
     async def _pull(self) -> Message:
         message = await self._receive()
-        self._hung_up = self._hung_up or message["type"] == "http.disconnect"
+        if message["type"] == "http.disconnect":
+            self._hung_up = True
+        elif self._lease:
+            self._lease.renew()
         return message
 
     def _take_turn(self) -> asyncio.Lock:
@@ -115,7 +120,7 @@ class Request:
 
 
 class _Response:
-    """Adds the headers, and renews the lease until the body ends or the client hangs up."""
+    """Adds the headers, and renews the lease at each message, and ends it at a hang-up."""
 
     __slots__ = (
         "_ended",
@@ -131,6 +136,7 @@ class _Response:
 
     def __init__(self, request: Request, lease: Lease, send: Send) -> None:
         self._request, self._lease, self._send = request, lease, send
+        request._lease = lease
         self._status = 0
         self._has_sent = self._ended = self._overdue = False
         self._watcher: asyncio.Task[None] | None = None
@@ -148,16 +154,18 @@ class _Response:
             self._has_sent = True
         elif self._status:
             self._has_sent = self._ended = True
+        self._lease.renew()
         return self._send(message)
 
     def tick(self) -> None:
-        """Until the response begins, the application is at work and keeps its seats regardless."""
+        """Before and after the response the application is at work, whatever the client does."""
+        if self._ended or not self._status:
+            return
         if self._overdue:
             return self.finish(raised=False)
         # One more tick lets the application settle in the segment, and not late, by the socket.
-        self._overdue = self._ended or bool(self._status and self._request._hung_up)
-        self._lease._renew()
-        if self._status and not self._overdue and not self._watcher:
+        self._overdue = self._request._hung_up
+        if not self._overdue and not self._watcher:
             self._watcher = asyncio.create_task(self._request._watch())
 
     def finish(self, raised: bool) -> None:
@@ -204,8 +212,8 @@ class Middleware(BaseMiddleware[App, Describe]):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
-        request = Request(scope, receive, self)
         try:
+            request = Request(scope, receive, self)
             lease = await self._admit(request)
         except Error as error:
             lease = None

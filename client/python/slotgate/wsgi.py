@@ -24,7 +24,7 @@ class Request:
 
     def __init__(self, environ: Environ, middleware: "Middleware") -> None:
         self.environ = environ
-        self.ip, self.token = middleware._proxies.find_caller(
+        self.ip, self.token = middleware._find_caller(
             environ.get("REMOTE_ADDR", "").encode("latin-1"),
             environ.get("HTTP_X_FORWARDED_FOR", "").encode("latin-1"),
             environ.get("HTTP_AUTHORIZATION", "").encode("latin-1"),
@@ -86,7 +86,7 @@ class _Response:
         self._write(part)
 
     def _note(self, part: bytes) -> None:
-        self._lease._renew()
+        self._lease.renew()
         if part:
             self._has_sent = True
 

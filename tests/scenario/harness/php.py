@@ -4,7 +4,7 @@ import http.client
 import signal
 import socket
 import subprocess
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import cache
 
 import pytest
@@ -13,6 +13,14 @@ from .programs import BUILD, ROOT, TIMEOUT_SECONDS, eventually, free_port
 
 EXTENSION = BUILD / "client/php/slotgate.so"
 SCRIPTS = ROOT / "tests/scenario/php"
+
+# With each of these, an application could authenticate one token while another is counted.
+TWO_CREDENTIALS = [
+    [("Authorization", "Bearer sk-random"), ("x-api-key", "sk-ann")],
+    [("Authorization", "Bearer sk-ann"), ("Authorization", "Bearer sk-random")],
+    [("Authorization", "Basic dTpw"), ("Authorization", "Bearer sk-ann")],
+    [("x-api-key", "sk-random"), ("x-api-key", "sk-ann")],
+]
 
 FPM_CONFIG = """
 [global]
@@ -104,6 +112,16 @@ class Site:
             return reply
         finally:
             connection.close()
+
+    def status_with(self, path, *headers):
+        """Makes a GET with these pairs of a name and a value. A name may be repeated."""
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=TIMEOUT_SECONDS)
+        with closing(connection):
+            connection.putrequest("GET", path)
+            for name, value in headers:
+                connection.putheader(name, value)
+            connection.endheaders()
+            return connection.getresponse().status
 
     def reload(self):
         self.master.send_signal(signal.SIGUSR2)

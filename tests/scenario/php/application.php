@@ -14,6 +14,7 @@ use Nyholm\Psr7\Factory\Psr17Factory;
 use Psr\Http\Message\ResponseInterface;
 use Psr\Http\Message\ServerRequestInterface;
 use Slotgate\Lease;
+use Slotgate\Middleware\Caller;
 use Slotgate\Middleware\Guard;
 use Slotgate\Middleware\Laravel;
 use Slotgate\Middleware\Psr15;
@@ -26,6 +27,12 @@ function pieces(?Lease $lease): Generator
     for ($left = (int) ($_GET['pieces'] ?? 0); $left > 0; $left--) {
         yield "piece\n";
         usleep(20_000);
+    }
+    if (isset($_GET['echo'])) {
+        echo 'the answer'; // it stays in PHP's buffer
+    }
+    if (isset($_GET['fatal'])) {
+        @trigger_error('stop', E_USER_ERROR);
     }
     if (isset($_GET['throw'])) {
         throw new RuntimeException('the application failed');
@@ -145,12 +152,12 @@ function serveLaravel(Guard $guard): void
 }
 
 $guard = new Guard(
-    describe: fn (object $request, ?string $token) => [
-        'user' => $_GET['user'] ?? $token,
+    describe: fn (object $request, Caller $caller) => isset($_GET['exempt']) ? null : [
+        'user' => $_GET['user'] ?? $caller->token,
         'user_plan' => $_GET['plan'] ?? null,
         'model' => $_GET['model'] ?? 'house',
         'input_tokens' => 100,
-        'ttl' => (float) ($_GET['ttl'] ?? 0),
+        'ttl' => (float) ($_GET['ttl'] ?? 600),
     ],
     trusted_proxies: (array) ($_GET['trust'] ?? []),
     fail_open: isset($_GET['fail_open']),

@@ -12,7 +12,7 @@ if (!isset($_GET['end'])) {
 
 $lease = $gate->acquire(user: $_GET['user'], input_tokens: 60, output_tokens: 40);
 if (isset($_GET['update'])) {
-    $lease->update(input_tokens: 7);
+    $lease->update(input_tokens: 7, output_tokens: 0);
 }
 register_shutdown_function(fn () => @trigger_error('this hides any earlier error from error_get_last'));
 

@@ -39,22 +39,15 @@ function demand(array $command, array $texts): array
     return $texts + cost($command) + only($command, 'requests', 'input_tokens', 'output_tokens', 'priority');
 }
 
-/** As a provider would report it, with cache writes on top of the input. */
 function usage(array $command): array
 {
     $usage = $command['usage'] ?? [];
-    return cost($usage) + ['usage' => [
-        'input_tokens' => ($usage['input_tokens'] ?? 0) - ($usage['cache_write_tokens'] ?? 0),
-        'output_tokens' => $usage['output_tokens'] ?? 0,
-        'cache_creation_input_tokens' => $usage['cache_write_tokens'] ?? 0,
-        'input_tokens_details' => ['cached_tokens' => $usage['cache_read_tokens'] ?? 0],
-        'output_tokens_details' => ['reasoning_tokens' => $usage['reasoning_tokens'] ?? 0],
-    ]];
+    return cost($usage) + array_diff_key($usage, ['cost_nanodollars' => 0]) + ['input_tokens' => 0];
 }
 
 function acquire(Gate $gate, array $command, array $texts, array &$leases): Decision
 {
-    $times = ['wait' => ($command['wait_ms'] ?? 0) / 1000, 'ttl' => ($command['ttl_ms'] ?? 0) / 1000];
+    $times = ['wait' => ($command['wait_ms'] ?? 0) / 1000, 'ttl' => ($command['ttl_ms'] ?? 0) / 1000 ?: null];
     $lease = $gate->acquire(...demand($command, $texts), ...$times);
     if (isset($command['then'])) {
         useLease($lease, $command['then'], $command, $texts);
@@ -74,7 +67,7 @@ function useLease(Lease $lease, string $call, array $command, array $texts): ?De
         'settle' => $lease->settle(...usage($command), ...only($command, 'durable')),
         'cancel' => $lease->cancel(),
         'abandon' => $lease->abandon(...only($command, 'failed')),
-        'reroute' => $lease->reroute(...only($texts, 'channel', 'group', 'model')),
+        'reroute' => $lease->reroute(...only($texts, 'channel', 'group'), ...only($command, 'priority')),
     };
 }
 

@@ -25,8 +25,8 @@ final class Laravel
             $request,
             $request->server->get('REMOTE_ADDR'),
             $request->headers->all('x-forwarded-for'),
-            $request->headers->get('authorization'),
-            $request->headers->get('x-api-key'),
+            $request->headers->all('authorization'),
+            $request->headers->all('x-api-key'),
         );
         if ($outcome instanceof Refusal) {
             return new LaravelResponse($outcome->body, $outcome->status, $outcome->headers);
@@ -37,6 +37,7 @@ final class Laravel
     private static function serve(Lease $lease, Request $request, Closure $next): Response
     {
         $request->attributes->set(Lease::class, $lease);
+        $lease->updateOnOutput();
         try {
             $response = $next($request);
         } catch (Throwable $error) {
@@ -46,6 +47,7 @@ final class Laravel
         // Laravel has turned a route's exception into a response by now, perhaps a redirect.
         $failed = $response->getStatusCode() >= 400 || isset($response->exception);
         if ($response instanceof StreamedResponse) {
+            $lease->updateOnOutput(false);
             self::holdWhileStreaming($lease, $response, $failed);
         } else {
             $lease->abandon($failed);
@@ -62,9 +64,7 @@ final class Laravel
             return;
         }
         $response->setCallback(static function (mixed ...$arguments) use ($lease, $stream, $failed): void {
-            if (!$failed) {
-                $lease->renewOnOutput();
-            }
+            $lease->updateOnOutput(!$failed);
             try {
                 $stream(...$arguments);
             } catch (Throwable $error) {

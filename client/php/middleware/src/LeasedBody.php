@@ -26,9 +26,7 @@ final class LeasedBody implements StreamInterface
         private readonly bool $failed,
     ) {
         // For a body that prints itself, or that is detached and passed through.
-        if (!$failed) {
-            $lease->renewOnOutput();
-        }
+        $lease->updateOnOutput(!$failed);
     }
 
     public function __destruct()
@@ -41,7 +39,9 @@ final class LeasedBody implements StreamInterface
         $bytes = $this->produce(fn () => $this->body->read($length));
         if ($bytes === '') {
             $this->eof();
-        } elseif ($this->lease->open && !$this->failed) {
+        } elseif ($this->failed) {
+            $this->lease->renew();
+        } elseif ($this->lease->open) {
             try {
                 $this->lease->update();
             } catch (LeaseClosed) {

@@ -27,8 +27,8 @@ final class Psr15 implements MiddlewareInterface
             $request,
             $request->getServerParams()['REMOTE_ADDR'] ?? null,
             $request->getHeader('x-forwarded-for'),
-            $request->getHeader('authorization')[0] ?? null,
-            $request->getHeader('x-api-key')[0] ?? null,
+            $request->getHeader('authorization'),
+            $request->getHeader('x-api-key'),
         );
         if ($outcome instanceof Lease) {
             return self::serve($outcome, $request, $handler);
@@ -41,6 +41,7 @@ final class Psr15 implements MiddlewareInterface
         ServerRequestInterface $request,
         RequestHandlerInterface $handler,
     ): ResponseInterface {
+        $lease->updateOnOutput();
         try {
             $response = $handler->handle($request->withAttribute(Lease::class, $lease));
         } catch (Throwable $error) {

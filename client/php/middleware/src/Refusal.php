@@ -22,13 +22,14 @@ final class Refusal
         return new self($decision->status(), $decision->headers(), $decision->body());
     }
 
-    public static function badRequest(): self
+    /** OpenAI's error object, such as a `describe` returns for a bad key or body. */
+    public static function error(int $status, string $message, ?string $code = null): self
     {
-        return new self(400, ['Content-Type' => 'application/json'], json_encode(['error' => [
-            'message' => 'The key, the model or the size is not accepted.',
-            'type' => 'invalid_request_error',
-            'code' => null,
+        return new self($status, ['Content-Type' => 'application/json'], json_encode(['error' => [
+            'message' => $message,
+            'type' => $status < 500 ? 'invalid_request_error' : 'server_error',
+            'code' => $code,
             'param' => null,
-        ]]));
+        ]], JSON_INVALID_UTF8_SUBSTITUTE));
     }
 }
