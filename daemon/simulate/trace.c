@@ -21,6 +21,8 @@ enum {
     COUNT_DIGITS_MAX = 14, /* two such counts are within CALL_AMOUNT_MAX */
 };
 
+enum { QUOTED_WORD_MAX = 11 };
+
 struct reader {
     struct trace *trace;
     const struct zone *zone;
@@ -47,6 +49,22 @@ __attribute__((format(printf, 2, 3))) static void fail(struct reader *reader, co
     g_prefix_error(&reader->error, "%s:%u: ", reader->trace->path, reader->row.line);
 }
 
+/* A cell in the wrong column may be a token, which an error must not quote. */
+static bool may_be_token(const char *text)
+{
+    return g_str_has_prefix(text, "sk-") ||
+           (strlen(text) > QUOTED_WORD_MAX && text[strspn(text, "0123456789 .,:/+-TZ")]);
+}
+
+static void fail_cell(struct reader *reader, enum column column, const char *text,
+                      const char *problem)
+{
+    if (may_be_token(text))
+        fail(reader, "%s: the cell %s", column_name(column), problem);
+    else
+        fail(reader, "%s: \"%.40s\" %s", column_name(column), text, problem);
+}
+
 static uint32_t place_of(struct reader *reader, enum column column, const char *text, size_t size)
 {
     uint32_t place = GPOINTER_TO_UINT(g_hash_table_lookup(reader->places[column], text));
@@ -57,6 +75,8 @@ static uint32_t place_of(struct reader *reader, enum column column, const char *
         fail(reader, "the %s is over %d bytes", column_name(column), SLOTGATE_TEXT_MAX);
     else if (column == COLUMN_IP && !address_parse(text, size, &address))
         fail(reader, "the ip is not an address; write it as in 192.0.2.1 or 2001:db8::1");
+    else if (column == COLUMN_MODEL && g_str_has_prefix(text, "sk-"))
+        fail_cell(reader, column, text, "looks like a token; see that the columns are in order");
     slotgate_text kept = {g_string_chunk_insert_len(reader->trace->storage, text, size), size};
     place = reader->trace->texts[column]->len;
     g_array_append_val(reader->trace->texts[column], kept);
@@ -90,7 +110,7 @@ static uint64_t count_of(struct reader *reader, enum column column, const char *
     if (!problem && count > CALL_AMOUNT_MAX / 2)
         problem = "is more than one call may count";
     if (problem)
-        fail(reader, "%s: \"%.40s\" %s", column_name(column), text, problem);
+        fail_cell(reader, column, text, problem);
     return count;
 }
 
@@ -98,10 +118,9 @@ static uint64_t count_of(struct reader *reader, enum column column, const char *
 static uint64_t duration_of(struct reader *reader, char *text)
 {
     if (reader->header.separator != ';' && may_group_thousands(text, ',')) {
-        fail(reader,
-             "duration: \"%.40s\" is ambiguous: the comma may mark thousands or decimals; "
-             "write seconds as in 1.5",
-             text);
+        fail_cell(
+            reader, COLUMN_DURATION, text,
+            "is ambiguous: the comma may mark thousands or decimals; write seconds as in 1.5");
         return 0;
     }
     char *end, *comma = strchr(text, ',');
@@ -112,9 +131,9 @@ static uint64_t duration_of(struct reader *reader, char *text)
         *comma = ',';
     if (!*end && seconds >= 0 && seconds <= DURATION_DAYS_MAX * 86400)
         return (uint64_t)llround(seconds * NS_PER_SECOND);
-    fail(reader,
-         "duration: \"%.40s\" is not from 0 to %d days' worth of seconds; write it as in 1.5", text,
-         DURATION_DAYS_MAX);
+    g_autofree char *problem = g_strdup_printf(
+        "is not from 0 to %d days' worth of seconds; write it as in 1.5", DURATION_DAYS_MAX);
+    fail_cell(reader, COLUMN_DURATION, text, problem);
     return 0;
 }
 
@@ -125,6 +144,8 @@ static void read_time(struct reader *reader, const char *text, size_t size)
     reader->has_time = datetime_parse(text, size, reader->zone, &time, &error);
     if (reader->has_time)
         reader->row.unix_ns = time.unix_ns;
+    else if (may_be_token(text))
+        fail_cell(reader, COLUMN_TIME, text, "is not a time; write it as in 2027-01-31 08:00:00");
     else
         fail(reader, "time: %s", error->message);
 }

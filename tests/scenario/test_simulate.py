@@ -143,6 +143,14 @@ def test_a_bad_trace_is_an_error_with_its_line(daemon):
         assert result.returncode and cause in result.stderr
 
 
+@pytest.mark.parametrize("column", ["time", "model", "input_tokens", "duration"])
+def test_a_token_in_the_wrong_column_is_not_quoted(daemon, column):
+    for token in ["sk-canary", *(["AIzaCanary0123456789"] if column != "model" else [])]:
+        cells = dict(zip(HEADER.strip().split(","), ROWS[0].strip().split(",")), **{column: token})
+        said = simulate(daemon, HEADER + ",".join(cells.values()), status=None).stderr
+        assert f"trace.csv:2: {column}: the cell " in said and "anary" not in said
+
+
 def test_a_model_with_no_price_under_a_budget_is_an_error(daemon):
     config = 'global = { limits = ( { quota = "$5"; } ); };'
     result = simulate(daemon, TRACE, config=config, status=None)
