@@ -137,3 +137,6 @@ daemon_libdaemon_la_SOURCES += daemon/control/rule_set.c
 daemon_libdaemon_la_LIBADD += client/cli/libanswer.la
 include daemon/console/local.mk
 daemon_libdaemon_la_SOURCES += daemon/simulate/takings.c daemon/simulate/takings.h
+daemon_libdaemon_la_SOURCES += daemon/ledger/anchors.c daemon/ledger/anchors.h
+daemon_libdaemon_la_SOURCES += daemon/ledger/progress.c daemon/ledger/progress.h
+daemon_libdaemon_la_SOURCES += daemon/ledger/prune.c daemon/ledger/prune.h

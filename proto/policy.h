@@ -183,6 +183,11 @@ struct policy_tier {
     struct policy_text name;     /* of an extra tier that is in use */
 };
 
+/* The numbers of the last line item and admin change that the ledger is known to hold. */
+struct ledger_progress {
+    int64_t item, change;
+};
+
 struct policy {
     /* The segment's keeper owns these. */
     uint64_t signature;
@@ -190,6 +195,7 @@ struct policy {
     _Atomic uint32_t revision;
     _Atomic uint64_t revised_at; /* on the segment's clock */
     struct geometry geometry;
+    struct ledger_progress booked; /* for the next daemon */
 
     /* The compiler owns the rest. */
     uint32_t size, used; /* bytes of the file, and how many hold records */

@@ -193,6 +193,7 @@ bool rules_start(struct rules *rules, struct segment *segment, struct ledger *le
 {
     rules->segment = segment;
     return ledger_secret(ledger, segment_adopted_secret(segment), &rules->secret, error) &&
+           ledger_check_progress(ledger, segment, error) &&
            ledger_load_overrides(ledger, load_override, rules->overrides, error) &&
            ledger_load_tiers(ledger, rules->extras, error) && publish_first(rules, ledger, error);
 }

@@ -1,6 +1,9 @@
 /* Books each ended lease exactly once. */
 #include "daemon/ledger/books.h"
 
+#include "daemon/ledger/progress.h"
+#include "daemon/ledger/prune.h"
+
 /* A change to the segment that waits on the transaction. */
 struct correction {
     struct key key;
@@ -70,7 +73,7 @@ static void recall_last_batch(struct books *books)
     sqlite3_reset(row);
     for (guint i = 0; i < books->serials->len; i++)
         see(books, g_array_index(books->serials, uint64_t, i));
-    books->last_item = items_last_number(books->database);
+    books->last_item = progress_numbered_through(books->database);
 }
 
 void books_begin(struct books *books, int64_t now_ms, const struct zone *zone)
@@ -140,6 +143,8 @@ bool books_commit(struct books *books, GError **error)
     books->counts.wrote =
         sqlite3_total_changes64(database_handle(books->database)) != books->changes_before;
 
+    struct ledger_progress progress =
+        books->counts.wrote ? progress_read(books->database) : (struct ledger_progress){0};
     correct_counters(books, true, 1);
     books->sure = database_end(books->database, error);
     spending_end(books->spending, books->sure);
@@ -148,6 +153,8 @@ bool books_commit(struct books *books, GError **error)
         name_cache_clear(books->names);
         return false;
     }
+    if (books->counts.wrote)
+        segment_note_progress(books->segment, progress);
     release(books, books->serials);
     release(books, books->repeats);
     correct_counters(books, false, 1);
@@ -183,12 +190,14 @@ void books_charge_rates(struct books *books, const struct key *key, const struct
     g_array_append_val(books->corrections, correction);
 }
 
-static struct charge charge_of(struct books *books, const struct quota_amount *amount)
+static struct charge charge_of(struct books *books, const struct quota_amount *amount,
+                               int64_t began_at)
 {
     if (books->feed)
         feed_note(books->feed, amount->key);
     struct charge charge = entry_charge_of(amount);
     charge.key = name_cache_number(books->names, amount->key);
+    charge.began_at = (uint32_t)began_at;
     return charge;
 }
 
@@ -209,7 +218,8 @@ static void add_charges(struct books *books, const struct booking *booking)
     g_array_set_size(books->charges, booking->charge_count);
     for (size_t i = 0; i < booking->charge_count; i++) {
         struct charge *charge = &g_array_index(books->charges, struct charge, i);
-        *charge = charge_of(books, &booking->charges[i]);
+        *charge = charge_of(books, &booking->charges[i],
+                            (int64_t)(booking->began_unix_ns / NS_PER_SECOND));
         totals_add(books->totals, charge);
     }
 }
@@ -218,7 +228,7 @@ static void add_charges(struct books *books, const struct booking *booking)
 static void take_back(struct books *books, const struct booking *booking)
 {
     for (size_t i = 0; i < booking->charge_count; i++) {
-        struct charge change = charge_of(books, &booking->charges[i]);
+        struct charge change = charge_of(books, &booking->charges[i], 0);
         change.amount = -change.amount;
         books_correct(books, booking->charges[i].key, &change);
     }
@@ -263,13 +273,6 @@ static void count_spending(struct spending *spending, const struct booking *book
     spending_add(spending, TIER_CHANNEL, booking->keys[TIER_CHANNEL], booking->priced, &spent);
 }
 
-static bool is_repeat(struct books *books, const struct item *item)
-{
-    struct usage_id id = ids_of_item(item);
-    struct id_record record;
-    return ids_find(books->ids, &id, books->now_ms, &record);
-}
-
 /* Returns false for a repeat. */
 static bool book_item(struct books *books, const struct booking *booking, int64_t fingerprint)
 {
@@ -278,17 +281,17 @@ static bool book_item(struct books *books, const struct booking *booking, int64_
     bool claims_id = booking->has_id && (fingerprint || booking->input_tokens ||
                                          booking->output_tokens || booking->cost_nanodollars);
     /* A consume, which has a fingerprint, has only just been looked up. */
-    if (claims_id && !fingerprint && is_repeat(books, &item))
+    if (claims_id && fingerprint)
+        ids_put(books->ids, &item, fingerprint, books->now_ms);
+    /* Equal estimates do not mean equal usage, and each may yet be settled. */
+    else if (claims_id && !ids_claim(books->ids, &item, books->now_ms) && !booking->estimated)
         return false;
+    books->counts.ids += claims_id;
     add_charges(books, booking);
     entry_apportion(&item.entry, (struct charge *)books->charges->data, books->charges->len);
     books_add_item(books, &item);
     count_item(&books->counts, &item.entry);
     count_spending(books->spending, booking, &item.entry.amounts);
-    if (claims_id) {
-        ids_put(books->ids, &item, fingerprint, books->now_ms);
-        books->counts.ids++;
-    }
     return true;
 }
 
@@ -320,29 +323,36 @@ void books_take_lease(struct books *books, uint64_t serial, int64_t fingerprint)
 }
 
 /* Requests past a quota have no lease, so their growth gets a line of its own, for invoices. */
-static void book_overage_requests(struct books *books, const struct key *key,
+static void book_spilled_requests(struct books *books, const struct key *key,
                                   const struct charge *total)
 {
     struct key owner = {.tier = key->tier, .name = key->name};
     int64_t last_moment_ms = (int64_t)total->ends_at * MS_PER_SECOND - 1;
+    int64_t growth = total->amount - totals_get(books->totals, total);
+    bool is_credit = shape_purse(total->shape) == SPILL_CREDIT;
     struct item item = {
         .entry.began_ms = MIN(books->now_ms, last_moment_ms),
-        .entry.flags = tier_is_customer(total->tier) ? 0 : MARK_OPERATOR_OVERAGE,
-        .entry.amounts.overage_requests = total->amount - totals_get(books->totals, total),
+        .entry.amounts = {.overage_requests = is_credit ? 0 : growth,
+                          .credit_requests = is_credit ? growth : 0},
     };
+    if (!tier_is_customer(total->tier))
+        item.entry.flags = is_credit ? MARK_OPERATOR_CREDIT : MARK_OPERATOR_OVERAGE;
     if (total->tier >= TIER_TOKEN)
         item.entry.keys[total->tier - TIER_TOKEN] =
             key->per_model ? name_cache_number(books->names, &owner) : total->key;
-    if (item.entry.amounts.overage_requests)
+    if (growth)
         books_add_item(books, &item);
 }
 
+/* Counts are taken twice a second, so the requests may be of the second before. */
 static void book_count(const struct quota_amount *count, void *context)
 {
     struct books *books = context;
-    struct charge total = charge_of(books, count);
-    if (shape_purse(count->shape) == SPILL_OVERAGE)
-        book_overage_requests(books, count->key, &total);
+    if (prune_has_dropped(books, count))
+        return;
+    struct charge total = charge_of(books, count, books->now_ms / MS_PER_SECOND - 1);
+    if (shape_purse(count->shape) != SPILL_REJECT)
+        book_spilled_requests(books, count->key, &total);
     totals_set(books->totals, &total);
 }
 

@@ -119,7 +119,8 @@ struct charge entry_charge_of(const struct quota_amount *amount)
                            amount->shape,
                            amount->ends_at,
                            amount->overage_per_mille,
-                           bounded(amount->amount)};
+                           bounded(amount->amount),
+                           0};
 }
 
 void entry_apportion(struct entry *entry, const struct charge *charges, size_t count)

@@ -39,6 +39,7 @@ struct charge {
     enum tier tier;
     uint32_t shape, ends_at, overage_per_mille;
     int64_t amount;
+    uint32_t began_at; /* of the usage; 0 for a correction */
 };
 
 static inline bool tier_is_customer(enum tier tier)

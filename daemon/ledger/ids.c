@@ -103,6 +103,47 @@ void ids_put(struct ids *ids, const struct item *item, int64_t fingerprint, int6
         ids_merge(ids);
 }
 
+static bool has_amounts(const struct id_record *record, const struct booked_amounts *amounts)
+{
+    return record->input_tokens == amounts->input_tokens &&
+           record->output_tokens == amounts->output_tokens && record->cost == amounts->cost;
+}
+
+/* An id's further amounts are each kept under a hash of both. */
+bool ids_claim(struct ids *ids, const struct item *item, int64_t now_ms)
+{
+    const struct booked_amounts *amounts = &item->entry.amounts;
+    struct item claimed = *item;
+    struct usage_id id = ids_of_item(item);
+    struct id_record first;
+    if (ids_find(ids, &id, now_ms, &first)) {
+        if (has_amounts(&first, amounts))
+            return false;
+        uint64_t parts[] = {GUINT64_TO_LE(amounts->input_tokens),
+                            GUINT64_TO_LE(amounts->output_tokens), GUINT64_TO_LE(amounts->cost)};
+        XXH64_canonical_t mix;
+        XXH64_canonicalFromHash(&mix, XXH3_64bits(parts, sizeof parts));
+        for (size_t i = 0; i < sizeof mix.digest; i++)
+            claimed.id[i] ^= mix.digest[i];
+        id = ids_of_item(&claimed);
+        if (ids_find(ids, &id, now_ms, &first))
+            return false;
+    }
+    ids_put(ids, &claimed, 0, now_ms);
+    return true;
+}
+
+void ids_correct(struct ids *ids, const struct item *estimate, const struct item *real,
+                 int64_t now_ms)
+{
+    struct usage_id id = ids_of_item(real);
+    struct id_record first;
+    if (ids_find(ids, &id, now_ms, &first) && has_amounts(&first, &estimate->entry.amounts))
+        ids_put(ids, real, 0, now_ms);
+    else
+        ids_claim(ids, real, now_ms);
+}
+
 void ids_merge(struct ids *ids)
 {
     database_change(ids->database, "REPLACE INTO ids SELECT * FROM new_ids ORDER BY id, rowid",

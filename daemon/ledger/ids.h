@@ -29,6 +29,13 @@ void ids_free(struct ids *ids);
 struct usage_id ids_of_item(const struct item *item);
 bool ids_find(struct ids *ids, const struct usage_id *id, int64_t now_ms, struct id_record *record);
 void ids_put(struct ids *ids, const struct item *item, int64_t fingerprint, int64_t now_ms);
+/* For a lease. Returns false if its id has been booked with these very amounts, and otherwise
+ * remembers them, beside any others that the id has. */
+bool ids_claim(struct ids *ids, const struct item *item, int64_t now_ms);
+/* For a late settle: the real amounts take the estimate's place, or else stand beside the others.
+ */
+void ids_correct(struct ids *ids, const struct item *estimate, const struct item *real,
+                 int64_t now_ms);
 /* Call it first of all, and after a rollback: until then the copy in memory is not to be trusted.
  */
 void ids_merge(struct ids *ids);

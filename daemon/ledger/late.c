@@ -65,9 +65,13 @@ static GArray *load_charges(struct database *database, int64_t estimate)
         " estimate_charges JOIN keys ON keys.id = key WHERE estimate = ? ORDER BY position",
         WITH(INTEGER(estimate)));
     while (database_next(database, row)) {
-        struct charge charge = {sqlite3_column_int64(row, 0), sqlite3_column_int(row, 1),
-                                sqlite3_column_int64(row, 2), sqlite3_column_int64(row, 3),
-                                sqlite3_column_int64(row, 4), sqlite3_column_int64(row, 5)};
+        struct charge charge = {sqlite3_column_int64(row, 0),
+                                sqlite3_column_int(row, 1),
+                                sqlite3_column_int64(row, 2),
+                                sqlite3_column_int64(row, 3),
+                                sqlite3_column_int64(row, 4),
+                                sqlite3_column_int64(row, 5),
+                                0};
         g_array_append_val(charges, charge);
     }
     return charges;
@@ -180,7 +184,7 @@ static void replace_estimate(struct books *books, int64_t id, const struct item 
     add_reversal(books, estimate);
     books_add_item(books, real);
     if (real->has_id)
-        ids_put(books->ids, real, 0, books->now_ms);
+        ids_correct(books->ids, estimate, real, books->now_ms);
     mark_settled(books, id, real->number);
 
     books->counts.late_settles++;

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "daemon/ledger/changes.h"
+#include "daemon/ledger/progress.h"
 #include "daemon/ledger/reader.h"
 #include "daemon/ledger/schema.h"
 #include "daemon/ledger/tiers.h"
@@ -123,6 +124,11 @@ bool ledger_secret(struct ledger *ledger, const struct key_secret *adopted,
     database_change(database, "REPLACE INTO facts VALUES ('key_secret', ?)",
                     WITH(BLOB(secret, sizeof *secret)));
     return database_end(database, error);
+}
+
+bool ledger_check_progress(struct ledger *ledger, struct segment *segment, GError **error)
+{
+    return progress_check(ledger->database, segment, error);
 }
 
 bool ledger_load_overrides(struct ledger *ledger,
@@ -248,8 +254,8 @@ bool ledger_start(struct ledger *ledger, struct segment *segment, struct ev_loop
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    ledger->reader =
-        reader_start(ledger->path, zone, (struct job_outlet){take_finished, ledger}, error);
+    ledger->reader = reader_start(ledger->path, segment, zone,
+                                  (struct job_outlet){take_finished, ledger}, error);
     if (ledger->reader)
         ledger->writer = writer_start(ledger->database, segment, &ledger->secret,
                                       (struct writer_settings){zone, settings->detail_seconds},

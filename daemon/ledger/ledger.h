@@ -1,8 +1,9 @@
 /* The ledger: the daemon's books on disk. A writer thread books what the segment holds, a reader
  * thread makes reports, and the loop only hands them jobs (daemon/ledger/jobs.h).
  *
- * Start-up order: ledger_open, the secret, the overrides, segment_publish, ledger_restore if the
- * segment is new, segment_start, ledger_start. Close the ledger before the segment. */
+ * Start-up order: ledger_open, the secret, the progress, the overrides, segment_publish,
+ * ledger_restore if the segment is new, segment_start, ledger_start. Close the ledger before the
+ * segment. */
 #pragma once
 
 #include "daemon/segment/segment.h"
@@ -26,6 +27,9 @@ const char *ledger_path(const struct ledger *ledger);
  * the secret of an adopted segment: a new ledger takes it, and one with another secret fails. */
 bool ledger_secret(struct ledger *ledger, const struct key_secret *adopted,
                    struct key_secret *secret, GError **error);
+
+/* Refuses a ledger that is older than the adopted segment, such as a backup. */
+bool ledger_check_progress(struct ledger *ledger, struct segment *segment, GError **error);
 
 /* One admin override, opaque to the ledger. */
 struct ledger_override {

@@ -94,13 +94,21 @@ void names_forget(struct database *database, const struct key *key)
                     name);
 }
 
+void names_keep_until(struct database *database, int64_t number, uint32_t ends_at)
+{
+    database_change(database,
+                    "UPDATE keys SET needed_until = ?2 WHERE id = ?1 AND needed_until < ?2",
+                    WITH(INTEGER(number), INTEGER(ends_at)));
+}
+
 /* A token that was first known by its SHA-256 alone gets its tag here. */
 static int64_t store(struct database *database, const struct key *key)
 {
     int64_t number = names_find(database, key);
     if (!number) {
-        database_change(database, "INSERT INTO keys VALUES (NULL, ?, ?, ?, ?, ?)",
-                        WITH(IDENTITY(key), INTEGER(key->tag)));
+        int64_t needed_until = tier_is_passing(key->tier) ? g_get_real_time() / G_USEC_PER_SEC : 0;
+        database_change(database, "INSERT INTO keys VALUES (NULL, ?, ?, ?, ?, ?, nullif(?, 0))",
+                        WITH(IDENTITY(key), INTEGER(key->tag), INTEGER(needed_until)));
         return sqlite3_last_insert_rowid(database_handle(database));
     }
     if (key->tag)
@@ -146,6 +154,11 @@ void name_cache_free(struct name_cache *cache)
 void name_cache_clear(struct name_cache *cache)
 {
     g_hash_table_remove_all(cache->keys);
+}
+
+void name_cache_drop(struct name_cache *cache, const struct key *key)
+{
+    g_hash_table_remove(cache->keys, &(struct cached_key){.tag = key->tag, .tier = key->tier});
 }
 
 int64_t name_cache_number(struct name_cache *cache, const struct key *key)

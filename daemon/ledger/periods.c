@@ -1,54 +1,71 @@
 /* Finds the billing period that a moment belongs to. */
 #include "daemon/ledger/periods.h"
 
+/* A period is cut to fit its neighbours, so those just outside a selection are read too. */
+enum { LONGEST_PERIOD_SECONDS = 32 * SECONDS_PER_DAY };
+
 struct periods {
-    GHashTable *keys; /* struct key_periods, by number */
+    GHashTable *keys; /* by number: arrays of struct billed_period, in order, with no overlap */
 };
 
-struct key_periods {
-    enum period longest;
-    GArray *spans; /* by their ends */
+struct billed_period {
+    struct span span;
+    uint32_t first_used_at;
+    enum period length;
 };
 
-static void free_key_periods(void *data)
+static struct billed_period *last_of(GArray *list)
 {
-    struct key_periods *periods = data;
-    g_array_unref(periods->spans);
-    g_free(periods);
+    return list->len ? &g_array_index(list, struct billed_period, list->len - 1) : NULL;
 }
 
-static void add_period(struct periods *periods, int64_t key, enum period period, struct span span)
+/* After a change of plan, the new period takes over from the old one at its first use. */
+static void add_period(GArray *list, struct billed_period next)
 {
-    struct key_periods *known = g_hash_table_lookup(periods->keys, GSIZE_TO_POINTER(key));
-    if (!known) {
-        known = g_new(struct key_periods, 1);
-        *known = (struct key_periods){period, g_array_new(false, false, sizeof span)};
-        g_hash_table_insert(periods->keys, GSIZE_TO_POINTER(key), known);
+    struct billed_period *last = last_of(list);
+    if (last && last->length == next.length && last->span.ends_at == next.span.ends_at)
+        return;
+    if (last && last->first_used_at == next.first_used_at) {
+        g_array_set_size(list, list->len - 1);
+        last = last_of(list);
     }
-    if (period > known->longest) {
-        known->longest = period;
-        g_array_set_size(known->spans, 0);
+    if (last && last->span.ends_at > next.span.starts_at) {
+        last->span.ends_at = MIN(last->span.ends_at, next.first_used_at);
+        next.span.starts_at = last->span.ends_at;
     }
-    if (period == known->longest)
-        g_array_append_val(known->spans, span);
+    g_array_append_val(list, next);
+}
+
+static GArray *list_of(struct periods *periods, int64_t key)
+{
+    GArray *list = g_hash_table_lookup(periods->keys, GSIZE_TO_POINTER(key));
+    if (!list) {
+        list = g_array_new(false, false, sizeof(struct billed_period));
+        g_hash_table_insert(periods->keys, GSIZE_TO_POINTER(key), list);
+    }
+    return list;
 }
 
 struct periods *periods_load(struct database *database, const struct selection *selection,
                              enum tier tier, int64_t key)
 {
     struct periods *periods = g_new(struct periods, 1);
-    periods->keys = g_hash_table_new_full(NULL, NULL, NULL, free_key_periods);
-    sqlite3_stmt *row = database_query(
-        database,
-        "SELECT key, shape, starts_at, ends_at FROM periods CROSS JOIN keys ON keys.id = key"
-        " WHERE ends_at > ?1 AND ends_at < ?2 AND starts_at < ?3 AND ?4 IN (0, key) AND tier = ?5"
-        " ORDER BY ends_at",
-        WITH(INTEGER(selection->from_ms / MS_PER_SECOND), INTEGER(FOREVER),
-             INTEGER(selection->until_ms / MS_PER_SECOND), INTEGER(key), INTEGER(tier)));
-    while (database_next(database, row))
-        add_period(periods, sqlite3_column_int64(row, 0),
-                   shape_period(sqlite3_column_int64(row, 1)),
-                   (struct span){sqlite3_column_int64(row, 2), sqlite3_column_int64(row, 3)});
+    periods->keys = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref);
+    sqlite3_stmt *row =
+        database_query(database,
+                       "SELECT key, starts_at, ends_at, billed_from, shape FROM periods"
+                       " CROSS JOIN keys ON keys.id = key WHERE ends_at > ?1 AND starts_at < ?2"
+                       " AND billed_from < ends_at AND ?3 IN (0, key) AND tier = ?4"
+                       " ORDER BY billed_from, ends_at - starts_at",
+                       WITH(INTEGER(selection->from_ms / MS_PER_SECOND - LONGEST_PERIOD_SECONDS),
+                            INTEGER(selection->until_ms / MS_PER_SECOND + LONGEST_PERIOD_SECONDS),
+                            INTEGER(key), INTEGER(tier)));
+    while (database_next(database, row)) {
+        struct billed_period period = {{sqlite3_column_int64(row, 1), sqlite3_column_int64(row, 2)},
+                                       sqlite3_column_int64(row, 3),
+                                       shape_period(sqlite3_column_int64(row, 4))};
+        add_period(list_of(periods, sqlite3_column_int64(row, 0)), period);
+    }
     return periods;
 }
 
@@ -62,17 +79,17 @@ void periods_free(struct periods *periods)
 
 const struct span *periods_find(const struct periods *periods, int64_t key, uint32_t at)
 {
-    const struct key_periods *known = g_hash_table_lookup(periods->keys, GSIZE_TO_POINTER(key));
-    if (!known)
+    const GArray *list = g_hash_table_lookup(periods->keys, GSIZE_TO_POINTER(key));
+    if (!list)
         return NULL;
-    const struct span *spans = &g_array_index(known->spans, struct span, 0);
-    guint low = 0, high = known->spans->len;
+    const struct billed_period *all = &g_array_index(list, struct billed_period, 0);
+    guint low = 0, high = list->len;
     while (low < high) {
         guint middle = low + (high - low) / 2;
-        if (spans[middle].ends_at > at)
+        if (all[middle].span.ends_at > at)
             high = middle;
         else
             low = middle + 1;
     }
-    return low < known->spans->len && spans[low].starts_at <= at ? &spans[low] : NULL;
+    return low < list->len && all[low].span.starts_at <= at ? &all[low].span : NULL;
 }

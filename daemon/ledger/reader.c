@@ -23,6 +23,7 @@ struct kept_report {
 
 struct reader {
     struct database *database;
+    struct segment *segment;
     struct job_outlet outlet;
     GThread *thread;
     GAsyncQueue *jobs; /* the reader itself marks the end */
@@ -49,8 +50,8 @@ static struct kept_report *make_report(struct reader *reader, struct job *job)
     g_async_queue_lock(reader->jobs);
     g_autoptr(GBytes) zone = g_bytes_ref(reader->zone);
     g_async_queue_unlock(reader->jobs);
-    struct report *report =
-        report_make(reader->database, job->query, g_bytes_get_data(zone, NULL), &job->outcome);
+    struct report *report = report_make(reader->database, reader->segment, job->query,
+                                        g_bytes_get_data(zone, NULL), &job->outcome);
     if (!report)
         return NULL;
     struct kept_report *oldest = reader->kept;
@@ -150,14 +151,15 @@ static int is_stopping(void *context)
     return reader->stopping;
 }
 
-struct reader *reader_start(const char *path, GBytes *zone, struct job_outlet outlet,
-                            GError **error)
+struct reader *reader_start(const char *path, struct segment *segment, GBytes *zone,
+                            struct job_outlet outlet, GError **error)
 {
     struct database *database = database_open(path, SQLITE_OPEN_READONLY, error);
     if (!database)
         return NULL;
     struct reader *reader = g_new0(struct reader, 1);
     reader->database = database;
+    reader->segment = segment;
     reader->outlet = outlet;
     reader->jobs = g_async_queue_new();
     reader->zone = g_bytes_ref(zone);

@@ -6,8 +6,8 @@
 struct reader;
 
 /* `zone` is a struct zone's bytes. */
-struct reader *reader_start(const char *path, GBytes *zone, struct job_outlet outlet,
-                            GError **error);
+struct reader *reader_start(const char *path, struct segment *segment, GBytes *zone,
+                            struct job_outlet outlet, GError **error);
 void reader_set_zone(struct reader *reader, GBytes *zone);
 void reader_submit(struct reader *reader, struct job *job);
 /* Cuts short the job in hand, fails the rest, and frees the reader. */

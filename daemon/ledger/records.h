@@ -41,7 +41,7 @@ enum report_interval {
     REPORT_DAY,
     REPORT_MONTH,
     /* The periods of each key's longest quota. It needs a `by` or a key that is not a model. Usage
-     * outside any such period goes by calendar month. */
+     * outside any such period goes by the month, from the key's anchor if it has one. */
     REPORT_BILLING_PERIOD
 };
 

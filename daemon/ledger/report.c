@@ -1,6 +1,7 @@
 /* Makes a report in one pass, with a hash table: SQLite's GROUP BY would sort every item. */
 #include "daemon/ledger/report.h"
 
+#include "daemon/ledger/anchors.h"
 #include "daemon/ledger/names.h"
 #include "daemon/ledger/periods.h"
 
@@ -23,6 +24,7 @@ struct summing {
     const struct zone *zone;
     struct selection selection;
     struct periods *periods; /* for billing periods */
+    struct anchors *anchors; /* likewise */
     bool billed_by_selected; /* they are the selected key's, and not each row's own */
     bool for_customers;
     struct span recent; /* the last span that the calendar gave */
@@ -71,6 +73,9 @@ static struct span span_of(struct summing *summing, const struct entry *entry, i
     const struct span *period = summing->periods ? periods_find(summing->periods, payer, at) : NULL;
     if (period)
         return *period;
+    uint32_t anchor = summing->anchors ? anchors_find(summing->anchors, payer) : 0;
+    if (anchor)
+        return calendar_span(summing->zone, PERIOD_MONTH, anchor, at);
     if (at < summing->recent.starts_at || at >= summing->recent.ends_at)
         summing->recent = calendar_span(summing->zone, calendar[query->interval], 0, at);
     return summing->recent;
@@ -163,8 +168,9 @@ static void load_periods(struct database *database, struct summing *summing)
                            : periods_load(database, selection, by, 0);
 }
 
-struct report *report_make(struct database *database, const struct report_query *query,
-                           const struct zone *zone, struct outcome *outcome)
+struct report *report_make(struct database *database, struct segment *segment,
+                           const struct report_query *query, const struct zone *zone,
+                           struct outcome *outcome)
 {
     const char *fault = fault_of(query);
     if (fault) {
@@ -179,10 +185,13 @@ struct report *report_make(struct database *database, const struct report_query 
                               .index = index,
                               .groups = groups};
     summing.for_customers = tier_is_customer(query->by) || tier_is_customer(summing.selection.tier);
-    if (query->interval == REPORT_BILLING_PERIOD)
+    if (query->interval == REPORT_BILLING_PERIOD) {
         load_periods(database, &summing);
+        summing.anchors = anchors_new(database, segment);
+    }
     sum_entries(database, &summing);
     periods_free(summing.periods);
+    anchors_free(summing.anchors);
     if (groups->len > REPORT_ROWS_MAX) {
         outcome_fail(
             outcome, SLOTGATE_ERROR_INVALID,

@@ -1,6 +1,7 @@
 /* Bounds the ledger's size: old detail becomes one row for each hour and set of keys. */
 #include "daemon/ledger/rollup.h"
 
+#include "daemon/ledger/anchors.h"
 #include "proto/hash.h"
 
 enum { BLOCK_ITEMS = 4096, BLOCK_AGE_MAX_MS = 3600 * MS_PER_SECOND };
@@ -11,13 +12,14 @@ struct summary {
     struct entry sum;
 };
 
-/* A quota period of one key that ends inside an hour. */
+/* A quota period of one key that ends, or is first used, inside an hour. */
 struct boundary {
     int64_t key, at;
 };
 
 struct folding {
     struct database *database;
+    struct anchors *anchors;
     const struct zone *zone;
     struct span hour;
     GArray *boundaries;    /* of that hour, by key */
@@ -27,7 +29,9 @@ struct folding {
 bool rollup_seal(struct database *database, int64_t now_ms)
 {
     int64_t sealed = database_number(database, "SELECT max(last_item) FROM blocks", NULL);
-    int64_t first = MAX(sealed, items_rolled_up_through(database)) + 1;
+    /* Numbers skip after a restore. */
+    int64_t first = database_number(database, "SELECT min(number) FROM items WHERE number > ?",
+                                    WITH(INTEGER(sealed)));
     int64_t last = MIN(items_last_number(database), first + BLOCK_ITEMS - 1);
     struct item oldest;
     if (!items_load(database, first, &oldest) ||
@@ -55,7 +59,9 @@ static void enter_hour(struct folding *folding, uint32_t at)
     g_array_set_size(folding->boundaries, 0);
     sqlite3_stmt *row = database_query(
         folding->database,
-        "SELECT DISTINCT key, ends_at FROM periods WHERE ends_at > ? AND ends_at < ? ORDER BY 1",
+        "SELECT key, ends_at FROM periods WHERE ends_at > ?1 AND ends_at < ?2 UNION"
+        " SELECT key, billed_from FROM totals WHERE billed_from > ?1 AND billed_from < ?2"
+        " ORDER BY 1",
         WITH(INTEGER(folding->hour.starts_at), INTEGER(folding->hour.ends_at)));
     while (database_next(folding->database, row)) {
         struct boundary boundary = {sqlite3_column_int64(row, 0), sqlite3_column_int64(row, 1)};
@@ -79,6 +85,9 @@ static int64_t since_of(struct folding *folding, const struct entry *entry)
     int64_t since = folding->hour.starts_at;
     GArray *all = folding->boundaries;
     for (int i = 0; i < ENTRY_KEYS; i++) {
+        uint32_t anchor = anchors_find(folding->anchors, entry->keys[i]);
+        if (anchor)
+            since = MAX(since, calendar_span(folding->zone, PERIOD_MONTH, anchor, at).starts_at);
         struct boundary wanted = {entry->keys[i], 0};
         guint index;
         if (!g_array_binary_search(all, &wanted, compare_boundaries, &index))
@@ -150,7 +159,8 @@ static void drop_estimates(struct database *database, int64_t last_item)
     database_change(database, "DELETE FROM estimate_charges WHERE estimate < ?", before);
 }
 
-bool rollup_fold(struct database *database, const struct zone *zone, int64_t before_ms)
+bool rollup_fold(struct database *database, struct segment *segment, const struct zone *zone,
+                 int64_t before_ms)
 {
     int64_t last = database_number(
         database, "SELECT last_item * (sealed_ms < ?) FROM blocks ORDER BY last_item LIMIT 1",
@@ -160,10 +170,12 @@ bool rollup_fold(struct database *database, const struct zone *zone, int64_t bef
     g_autoptr(GArray) boundaries = g_array_new(false, false, sizeof(struct boundary));
     g_autoptr(GHashTable) summaries =
         g_hash_table_new_full(hash_summary, equal_summaries, g_free, NULL);
-    struct folding folding = {database, zone, {0, 0}, boundaries, summaries};
+    struct folding folding = {database, anchors_new(database, segment), zone, {0, 0}, boundaries,
+                              summaries};
     const struct parameter *through = WITH(INTEGER(last));
     entry_visit_all(database, "SELECT 1 FROM items WHERE number <= ?1 AND " ENTRY_VISIT, through,
                     &(struct entry_visitor){fold_entry, &folding});
+    anchors_free(folding.anchors);
     g_hash_table_foreach(summaries, write_summary, database);
 
     database_change(database, "DELETE FROM items WHERE number <= ?", through);

@@ -6,4 +6,5 @@
 
 bool rollup_seal(struct database *database, int64_t now_ms);
 /* Folds the oldest block, if it was sealed before `before_ms`. */
-bool rollup_fold(struct database *database, const struct zone *zone, int64_t before_ms);
+bool rollup_fold(struct database *database, struct segment *segment, const struct zone *zone,
+                 int64_t before_ms);

@@ -1,7 +1,25 @@
 /* Defines the ledger's tables. docs/ledger.md describes them. */
 #include "daemon/ledger/schema.h"
 
+#include "daemon/ledger/entry.h"
+
 enum { APPLICATION_ID = 0x536c6f74 /* "Slot" */ };
+
+/* Files hold these numbers, so changing one needs a step that rewrites them. */
+G_STATIC_ASSERT(TIER_GLOBAL == 0 && TIER_IP == 1 && TIER_EXTRA_1 == 2 && TIER_EXTRA_2 == 3 &&
+                TIER_EXTRA_3 == 4 && TIER_TOKEN == 5 && TIER_USER == 6 && TIER_POOL == 7 &&
+                TIER_CHANNEL == 8 && TIER_MODEL == 9);
+G_STATIC_ASSERT(KIND_RATE == 1 && KIND_WINDOW == 2 && KIND_CONCURRENT == 3 && KIND_QUOTA == 4);
+G_STATIC_ASSERT(UNIT_REQUESTS == 0 && UNIT_TOKENS == 1 && UNIT_MONEY == 2);
+G_STATIC_ASSERT(PERIOD_LIFETIME == 0 && PERIOD_HOUR == 1 && PERIOD_DAY == 2 && PERIOD_WEEK == 3 &&
+                PERIOD_MONTH == 4);
+G_STATIC_ASSERT(SPILL_REJECT == 0 && SPILL_OVERAGE == 1 && SPILL_CREDIT == 2);
+G_STATIC_ASSERT(REASON_NONE == 0 && REASON_RATE == 1 && REASON_CONCURRENCY == 2 &&
+                REASON_QUOTA == 3 && REASON_TOO_LARGE == 4 && REASON_BLOCKED == 5 &&
+                REASON_COOLDOWN == 6 && REASON_FULL == 7 && REASON_UNAVAILABLE == 8);
+G_STATIC_ASSERT(MARK_ESTIMATED == 1 && MARK_REVERSAL == 2 && MARK_UNPRICED == 4 &&
+                MARK_OPERATOR_OVERAGE == 8 && MARK_OPERATOR_CREDIT == 16);
+G_STATIC_ASSERT(FOREVER == 4294967295);
 
 #define ENTRY_DEFINITIONS                                                                          \
     "began_ms INTEGER, flags INTEGER,"                                                             \
@@ -19,24 +37,28 @@ enum { APPLICATION_ID = 0x536c6f74 /* "Slot" */ };
 /* Step N takes a file from version N to N + 1. A released step never changes: add another. */
 static const char *const steps[] = {
     "CREATE TABLE facts (name TEXT PRIMARY KEY, value) WITHOUT ROWID;"
-    "INSERT INTO facts VALUES ('ledger_id', randomblob(16)), ('rolled_up_through', 0);"
+    "INSERT INTO facts VALUES ('ledger_id', randomblob(16)), ('rolled_up_through', 0),"
+    "  ('numbered_through', 0), ('pruned_before', 0);"
 
-    "CREATE TABLE keys (id INTEGER PRIMARY KEY, tier INTEGER NOT NULL, name BLOB,"
+    "CREATE TABLE keys (id INTEGER PRIMARY KEY AUTOINCREMENT, tier INTEGER NOT NULL, name BLOB,"
     "  per_model INTEGER NOT NULL, model BLOB NOT NULL, tag INTEGER NOT NULL,"
-    "  UNIQUE (tier, name, per_model, model));"
+    "  needed_until INTEGER, UNIQUE (tier, name, per_model, model));"
+    "CREATE INDEX keys_by_need ON keys (needed_until) WHERE needed_until NOT NULL;"
     "CREATE TABLE memories (key INTEGER PRIMARY KEY, plan_id INTEGER, first_use_at INTEGER);"
     /* By end first, so that the open periods lie together, however many have closed. */
     "CREATE TABLE totals (ends_at INTEGER, key INTEGER, shape INTEGER, starts_at INTEGER,"
-    "  amount INTEGER, PRIMARY KEY (ends_at, key, shape)) WITHOUT ROWID;"
+    "  amount INTEGER, billed_from INTEGER, PRIMARY KEY (ends_at, key, shape)) WITHOUT ROWID;"
+    "CREATE INDEX totals_by_billing ON totals (billed_from) WHERE billed_from NOT NULL;"
     "CREATE TABLE period_ends (label INTEGER, key INTEGER, shape INTEGER, ends_at INTEGER,"
     "  PRIMARY KEY (label, key, shape)) WITHOUT ROWID;"
     "CREATE INDEX period_ends_by_time ON period_ends (ends_at);"
-    "CREATE VIEW noted_periods AS SELECT p.*, starts_at, amount FROM period_ends p"
+    "CREATE VIEW noted_periods AS SELECT p.*, starts_at, amount, billed_from FROM period_ends p"
     "  LEFT JOIN totals t ON (t.ends_at, t.key, t.shape) = (label, p.key, p.shape);"
-    "CREATE VIEW periods AS SELECT key, shape, starts_at, ends_at, amount FROM totals t"
+    "CREATE VIEW periods AS SELECT key, shape, starts_at, ends_at, amount, billed_from FROM totals "
+    "t"
     "  WHERE NOT EXISTS (SELECT 1 FROM period_ends p"
     "    WHERE (label, p.key, p.shape) = (t.ends_at, t.key, t.shape))"
-    "  UNION ALL SELECT key, shape, starts_at, ends_at, amount FROM noted_periods"
+    "  UNION ALL SELECT key, shape, starts_at, ends_at, amount, billed_from FROM noted_periods"
     "  WHERE amount NOT NULL;"
     "CREATE TABLE total_changes (number INTEGER PRIMARY KEY, changes BLOB);"
 

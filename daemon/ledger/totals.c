@@ -13,7 +13,7 @@ struct totals {
 
 /* As the journal holds it, little-endian. */
 struct stored_change {
-    uint64_t key, amount;
+    uint64_t key, amount, began_at;
     uint32_t shape, ends_at;
 };
 
@@ -84,7 +84,8 @@ void totals_add(struct totals *totals, const struct charge *charge)
     if (!charge->amount && shape_purse(charge->shape) != SPILL_REJECT)
         return;
     struct stored_change stored = {GUINT64_TO_LE(charge->key), GUINT64_TO_LE(charge->amount),
-                                   GUINT32_TO_LE(charge->shape), GUINT32_TO_LE(charge->ends_at)};
+                                   GUINT64_TO_LE(charge->began_at), GUINT32_TO_LE(charge->shape),
+                                   GUINT32_TO_LE(charge->ends_at)};
     g_array_append_val(totals->journal, stored);
 }
 
@@ -94,10 +95,13 @@ static void sum_changes(struct totals *totals, const char *bytes, size_t size)
     for (size_t offset = 0; offset + sizeof stored <= size; offset += sizeof stored) {
         memcpy(&stored, bytes + offset, sizeof stored);
         struct charge counter = {.key = (int64_t)GUINT64_FROM_LE(stored.key),
+                                 .began_at = (uint32_t)GUINT64_FROM_LE(stored.began_at),
                                  .shape = GUINT32_FROM_LE(stored.shape),
                                  .ends_at = GUINT32_FROM_LE(stored.ends_at)};
-        int64_t *sum = &change_of(totals, &counter)->charge.amount;
-        *sum = sum_saturating(*sum, (int64_t)GUINT64_FROM_LE(stored.amount));
+        struct charge *sum = &change_of(totals, &counter)->charge;
+        sum->amount = sum_saturating(sum->amount, (int64_t)GUINT64_FROM_LE(stored.amount));
+        if (counter.began_at && counter.began_at < sum->began_at)
+            sum->began_at = counter.began_at;
     }
 }
 
@@ -149,23 +153,58 @@ const struct limit_state *totals_limit_of(const struct key_state *state, uint32_
 
 /* A counter knows only its end. The key's limit gives the start while the period runs, which is
  * nearly always when its row is made; otherwise it is one period before the end. */
-static uint32_t start_of(struct totals *totals, const struct charge *counter,
+static uint32_t start_of(const struct charge *counter, const struct key_state *state,
                          const struct zone *zone)
 {
-    enum period period = shape_period(counter->shape);
-    struct key key;
-    struct key_state state;
-    if (period == PERIOD_LIFETIME || period >= PERIOD_COUNT || !counter->ends_at)
+    const struct limit_state *limit = totals_limit_of(state, counter->shape);
+    if (limit && limit->period.ends_at == counter->ends_at)
+        return limit->period.starts_at;
+    if (limit && limit->limit->zone)
+        zone = policy_at(state->policy, limit->limit->zone);
+    return calendar_span(zone, shape_period(counter->shape), counter->ends_at, counter->ends_at - 1)
+        .starts_at;
+}
+
+/* The longest quota wins, and among those one that every call counts in. */
+static int billing_rank(const struct policy_limit *limit)
+{
+    if (limit->kind != KIND_QUOTA || limit->flags & LIMIT_EACH_MODEL)
         return 0;
-    if (names_load(totals->database, counter->key, &key)) {
+    return 2 * (int)shape_period(limit->shape) + !limit->model.bytes;
+}
+
+/* Whether the counter's periods are the key's billing periods. Those of a limit that the key has
+ * just lost may have been. */
+static bool sets_billing(const struct charge *counter, const struct key_state *state)
+{
+    const struct limit_state *own = totals_limit_of(state, counter->shape), *best = state->limits;
+    if (!own)
+        return true;
+    for (size_t i = 1; i < state->limit_count; i++)
+        if (billing_rank(state->limits[i].limit) > billing_rank(best->limit))
+            best = &state->limits[i];
+    return shape_period(best->limit->shape) == shape_period(counter->shape) &&
+           best->period.ends_at == own->period.ends_at;
+}
+
+static void insert_total(struct totals *totals, const struct charge *charge,
+                         const struct zone *zone)
+{
+    enum period period = shape_period(charge->shape);
+    bool periodic = period != PERIOD_LIFETIME && period < PERIOD_COUNT && charge->ends_at;
+    struct key key = {0};
+    struct key_state state = {0};
+    if (names_load(totals->database, charge->key, &key) && periodic)
         inspect_key(totals->segment, &key, &state);
-        const struct limit_state *limit = totals_limit_of(&state, counter->shape);
-        if (limit && limit->period.ends_at == counter->ends_at)
-            return limit->period.starts_at;
-        if (limit && limit->limit->zone)
-            zone = policy_at(state.policy, limit->limit->zone);
-    }
-    return calendar_span(zone, period, counter->ends_at, counter->ends_at - 1).starts_at;
+    uint32_t starts_at = periodic ? start_of(charge, &state, zone) : 0;
+    bool billed = periodic && key.tier >= TIER_TOKEN && !key.per_model &&
+                  shape_purse(charge->shape) == SPILL_REJECT && sets_billing(charge, &state);
+    uint32_t billed_from = billed ? CLAMP(charge->began_at, starts_at, charge->ends_at - 1) : 0;
+    database_change(
+        totals->database, "INSERT OR IGNORE INTO totals VALUES (?, ?, ?, ?, ?, nullif(?, 0))",
+        WITH(COUNTER(charge), INTEGER(starts_at), INTEGER(charge->amount), INTEGER(billed_from)));
+    if (tier_is_passing(key.tier))
+        names_keep_until(totals->database, charge->key, charge->ends_at);
 }
 
 static void write_change(struct totals *totals, const struct change *change,
@@ -179,9 +218,7 @@ static void write_change(struct totals *totals, const struct change *change,
                              : "UPDATE totals SET amount = min(amount + ?4, 9223372036854775807)"
                                " WHERE ends_at = ?1 AND key = ?2 AND shape = ?3";
     if (!database_change(totals->database, update, WITH(COUNTER(charge), INTEGER(charge->amount))))
-        database_change(totals->database, "INSERT OR IGNORE INTO totals VALUES (?, ?, ?, ?, ?)",
-                        WITH(COUNTER(charge), INTEGER(start_of(totals, charge, zone)),
-                             INTEGER(charge->amount)));
+        insert_total(totals, charge, zone);
 }
 
 void totals_write(struct totals *totals, const struct zone *zone)

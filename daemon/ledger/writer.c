@@ -5,6 +5,7 @@
 #include "daemon/ledger/changes.h"
 #include "daemon/ledger/consume.h"
 #include "daemon/ledger/late.h"
+#include "daemon/ledger/prune.h"
 #include "daemon/ledger/rollup.h"
 #include "daemon/ledger/tiers.h"
 #include "daemon/log.h"
@@ -42,6 +43,7 @@ struct writer {
     struct key_secret secret;
     GQueue patient; /* late settles whose estimate has not appeared yet */
     struct id_sweep sweep;
+    struct pruning pruning;
     uint64_t unswept_ids;
     int64_t next_round_us, next_counts_us, gather_until_us;
     bool has_upkeep;
@@ -122,7 +124,9 @@ static bool keep_up(struct writer *writer, const struct round *round)
     while (rollup_seal(books->database, books->now_ms))
         continue;
     int64_t detail_ms = (int64_t)round->settings.detail_seconds * MS_PER_SECOND;
-    return rollup_fold(books->database, books->zone, books->now_ms - detail_ms);
+    int64_t before_ms = books->now_ms - detail_ms;
+    bool folded = rollup_fold(books->database, books->segment, books->zone, before_ms);
+    return prune_step(books, &writer->pruning, before_ms / MS_PER_SECOND) || folded;
 }
 
 static void take_from_segment(struct writer *writer, struct round *round)
@@ -194,8 +198,10 @@ static void run_round(struct writer *writer, struct round *round)
     for (GList *link = round->jobs.head; link; link = link->next)
         do_job(writer, link->data);
     int64_t committing_us = g_get_monotonic_time();
-    if (!books_commit(books, &error))
+    if (!books_commit(books, &error)) {
         fail_jobs(&round->jobs, error->message);
+        writer->pruning = (struct pruning){0};
+    }
     int64_t now_us = g_get_monotonic_time();
     writer->gather_until_us = now_us + MIN(now_us - committing_us, GATHER_US_MOST);
     feed_flush(books->feed);

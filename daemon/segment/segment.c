@@ -113,6 +113,7 @@ static bool install(struct segment *segment, struct policy *next, int file,
     next->serial = last ? last->serial + 1 : 1;
     next->revision = next_revision(last ? last->revision : 0);
     next->revised_at = segment->gate ? segment_worker(segment)->now : 0;
+    next->booked = last ? last->booked : (struct ledger_progress){0};
     memcpy(&next->geometry, geometry, sizeof *geometry);
     if (!files_back(segment, geometry->backed_bytes, 0, error))
         return false;
@@ -192,6 +193,18 @@ slotgate *segment_gate(struct segment *segment)
 uint64_t segment_id(const struct segment *segment)
 {
     return gate_attachment(segment->gate)->id;
+}
+
+struct ledger_progress segment_progress(struct segment *segment)
+{
+    g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&segment->room_lock);
+    return segment->policy ? segment->policy->booked : (struct ledger_progress){0};
+}
+
+void segment_note_progress(struct segment *segment, struct ledger_progress progress)
+{
+    g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&segment->room_lock);
+    segment->policy->booked = progress;
 }
 
 bool segment_is_removed(const struct segment *segment)

@@ -57,6 +57,11 @@ slotgate *segment_gate(struct segment *segment);
 /* Random, and new for each segment. A lease's serial is unique within it. */
 uint64_t segment_id(const struct segment *segment);
 
+/* What the ledger held at its last commit, or a little less if the daemon was killed just then. An
+ * adopted segment gives it before the first publish; a new one gives zeros. */
+struct ledger_progress segment_progress(struct segment *segment);
+void segment_note_progress(struct segment *segment, struct ledger_progress progress);
+
 /* Whether someone has removed the segment's file, so that no new worker can attach. */
 bool segment_is_removed(const struct segment *segment);
 

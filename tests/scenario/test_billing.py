@@ -191,3 +191,14 @@ def test_a_reload_that_drops_a_plan_says_what_becomes_of_its_keys(daemon):
     daemon.reload(plans.replace("pro", "plus"))
     assert daemon.log.count("is gone") == 1 and 'the plan "pro" is gone' in daemon.log
     assert daemon.json("usage", "user", "ann")["plan"] == "free"
+
+
+def test_requests_drawn_from_credit_are_reported_once(daemon):
+    daemon.start(limited("user", 'quota = "5/month"; when_spent = "credit";'))
+    daemon.command("credit", "user", "ann", "10 requests")
+    for drawn in (1, 7):
+        assert daemon.worker().check(user="ann", repeat=6)
+        assert report(daemon, "user", "ann")[0]["credit_requests"] == drawn
+        daemon.reboot()
+    assert sum(item["credit_requests"] for item in daemon.json("export")["items"]) == 7
+    assert "CREDIT REQUESTS" in daemon.command("report").stdout

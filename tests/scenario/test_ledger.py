@@ -76,6 +76,26 @@ def test_a_lease_with_a_repeated_id_is_taken_back(daemon):
     assert used(daemon, "user", "ann") == [100, 100_000]
 
 
+def test_a_lease_with_a_repeated_id_and_other_amounts_is_booked(daemon):
+    worker = daemon.start(QUOTAS).worker()
+    for _ in range(2):
+        for count in range(500, 505):
+            assert worker.acquire(id="a", then="settle", usage=tokens(count), durable=True, **ANN)
+        assert booked(daemon) == (5, 2510, 2_510_000)
+        assert used(daemon.restart(), "user", "ann") == [2510, 2_510_000]
+
+
+def test_each_attempt_under_one_id_keeps_its_usage(daemon):
+    worker = daemon.start(QUOTAS).worker()
+    first, second = abandoned(worker, 10, id="a"), abandoned(worker, 10, id="a")
+    assert worker.acquire(id="a", then="settle", usage=tokens(900), durable=True, **ANN)
+    assert booked(daemon)[1] == 920
+    assert worker.settle(second, usage=tokens(70)) and worker.settle(first, usage=tokens(5))
+    for count in (5, 70, 900):
+        assert worker.acquire(id="a", then="settle", usage=tokens(count), durable=True, **ANN)
+    assert booked(daemon)[1] == used(daemon, "user", "ann")[0] == 975
+
+
 def test_a_late_settle_replaces_the_estimate_once(daemon):
     worker = daemon.start(QUOTAS).worker()
     high, low = abandoned(worker, 1000), abandoned(worker, 10)
