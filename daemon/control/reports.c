@@ -161,6 +161,8 @@ static Slotgate__LineItem *describe_item(struct call *call, const struct line_it
     item->credit_requests = amounts->credit_requests;
     item->estimated = booked->estimated;
     item->reversal = booked->reversal;
+    item->operator_overage = booked->operator_overage;
+    item->operator_credit = booked->operator_credit;
     item->corrects = booked->corrects;
     if (booked->has_id)
         base16_encode_update(id, sizeof booked->id, booked->id);

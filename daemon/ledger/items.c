@@ -116,6 +116,8 @@ static void export_item(struct database *database, const struct item *item, GArr
         .began_unix_ms = (uint64_t)item->entry.began_ms,
         .estimated = item->entry.flags & MARK_ESTIMATED,
         .reversal = item->entry.flags & MARK_REVERSAL,
+        .operator_overage = item->entry.flags & MARK_OPERATOR_OVERAGE,
+        .operator_credit = item->entry.flags & MARK_OPERATOR_CREDIT,
         .priced = !(item->entry.flags & MARK_UNPRICED),
         .has_id = item->has_id,
         .amounts = item->entry.amounts,

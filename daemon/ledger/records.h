@@ -68,6 +68,7 @@ struct line_item {
     uint64_t corrects; /* the estimate's number, in those two; else 0 */
     uint64_t began_unix_ms;
     bool estimated, reversal;
+    bool operator_overage, operator_credit; /* of a quota that is not a customer's */
     bool priced; /* false: the model had no price, so the cost of 0 is not known to be right */
     bool has_id;
     uint8_t id[16];                       /* the start of the id's SHA-256 */

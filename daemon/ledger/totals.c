@@ -165,7 +165,7 @@ static uint32_t start_of(const struct charge *counter, const struct key_state *s
         .starts_at;
 }
 
-/* The longest quota wins, and among those one that every call counts in. */
+/* The longest quota wins, and among those the first that every call counts in. */
 static int billing_rank(const struct policy_limit *limit)
 {
     if (limit->kind != KIND_QUOTA || limit->flags & LIMIT_EACH_MODEL)
@@ -177,11 +177,11 @@ static int billing_rank(const struct policy_limit *limit)
  * just lost may have been. */
 static bool sets_billing(const struct charge *counter, const struct key_state *state)
 {
-    const struct limit_state *own = totals_limit_of(state, counter->shape), *best = state->limits;
+    const struct limit_state *own = totals_limit_of(state, counter->shape), *best = own;
     if (!own)
         return true;
-    for (size_t i = 1; i < state->limit_count; i++)
-        if (billing_rank(state->limits[i].limit) > billing_rank(best->limit))
+    for (size_t i = state->limit_count; i-- > 0;)
+        if (billing_rank(state->limits[i].limit) >= billing_rank(best->limit))
             best = &state->limits[i];
     return shape_period(best->limit->shape) == shape_period(counter->shape) &&
            best->period.ends_at == own->period.ends_at;

@@ -75,6 +75,9 @@ def test_an_invoice_leaves_out_the_customers_credit_and_not_the_channels(daemon)
     for user in ("ann", "bob"):
         assert worker.consume(user=user, channel="east", usage=costing(3))
     assert (invoice(daemon, "ann"), invoice(daemon, "bob")) == (1, 5)
+    items = daemon.json("export")["items"]
+    marks = [(item["operator_credit"], item["operator_overage"]) for item in items]
+    assert marks == [(False, False), (True, False)]
 
 
 def test_credit_is_taken_back_once_and_only_what_is_unspent(daemon):

@@ -373,6 +373,8 @@ def test_the_admin_calls(daemon, gate):
     assert (quota["remaining"], rate["limit"], rate["shadow"]) == (Decimal("6.25"), 20, True)
     admin.reset("user", "ann", unit="usd")
     admin.credit("user", "ann", "5K tokens")
+    admin.credit("user", "ann", "2K tokens", remove=True)
+    assert admin.usage("user", "ann")["credit"][0]["remaining"] == 3000
     assert admin.usage("user", "ann")["limits"][0]["used"] == 0
     assert [override["key"] for override in admin.overrides("user")] == ["ann"]
     admin.unset("user", "ann", "limits")
