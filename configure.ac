@@ -10,7 +10,7 @@ LT_INIT([disable-static])
 AC_CANONICAL_HOST
 
 dnl Counters are 16-byte words, which x86-64 swaps inline only with this flag.
-AS_CASE([$host_cpu], [x86_64], [ARCH_CFLAGS="-mcx16 -mssse3"])
+AS_CASE([$host_cpu], [x86_64], [ARCH_CFLAGS="-mcx16 -mssse3 -mprfchw"])
 AC_SUBST([ARCH_CFLAGS])
 
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat compiler warnings as errors])])

@@ -47,10 +47,12 @@ static int decide(slotgate *gate, struct call *call)
 }
 
 /* Apart, so that an express check does not set up a call's large frame. */
-__attribute__((noinline)) static int check_in_full(slotgate *gate, struct worker *worker,
-                                                   const slotgate_request *request,
+__attribute__((noinline)) static int check_in_full(slotgate *gate, const slotgate_request *request,
                                                    slotgate_decision *decision)
 {
+    struct worker *worker = gate_enter(gate);
+    if (unlikely(!worker))
+        return fail(SLOTGATE_ERROR_NO_SEGMENT, request, decision);
     struct call call;
     call_start(&call, worker, request, CALL_CHECK);
     int result = decide(gate, &call);
@@ -61,12 +63,10 @@ __attribute__((noinline)) static int check_in_full(slotgate *gate, struct worker
 
 int slotgate_check(slotgate *gate, const slotgate_request *request, slotgate_decision *decision)
 {
-    struct worker *worker = gate_enter(gate);
-    if (unlikely(!worker))
-        return fail(SLOTGATE_ERROR_NO_SEGMENT, request, decision);
-    int result = worker->has_lanes ? express_check(worker, request, decision) : EXPRESS_DECLINED;
-    return likely(result != EXPRESS_DECLINED) ? result
-                                              : check_in_full(gate, worker, request, decision);
+    struct worker *worker = gate_peek(gate);
+    int result =
+        worker && worker->has_lanes ? express_check(worker, request, decision) : EXPRESS_DECLINED;
+    return likely(result != EXPRESS_DECLINED) ? result : check_in_full(gate, request, decision);
 }
 
 /* How long to sleep before the next try, or 0 if no try before the deadline can pass. */

@@ -24,20 +24,27 @@ extern _Thread_local struct gate_cache gate_last __attribute__((tls_model("initi
 
 struct worker *gate_enter_slowly(slotgate *gate);
 
-/* This thread's worker, on the policy in force and with the time read, or NULL with the error
- * set. */
-ALWAYS_INLINE struct worker *gate_enter(slotgate *gate)
+/* This thread's worker, if it is on the policy in force. Its time has not been read. */
+ALWAYS_INLINE struct worker *gate_peek(slotgate *gate)
 {
     /* A gate begins with its serial. */
-    if (likely(gate_last.gate_serial == *(const uint64_t *)gate &&
-               atomic_load_explicit(&gate_last.thread->owner, memory_order_relaxed) ==
-                   &gate_last)) {
-        struct worker *worker = &gate_last.thread->worker;
-        uint32_t revision = atomic_load_explicit(&worker->header->revision, memory_order_acquire);
-        if (likely(revision == worker->revision && clock_extrapolate(&worker->clock, &worker->now)))
-            return worker;
-    }
-    return gate_enter_slowly(gate);
+    if (unlikely(gate_last.gate_serial != *(const uint64_t *)gate ||
+                 atomic_load_explicit(&gate_last.thread->owner, memory_order_relaxed) !=
+                     &gate_last))
+        return NULL;
+    struct worker *worker = &gate_last.thread->worker;
+    uint32_t revision = atomic_load_explicit(&worker->header->revision, memory_order_acquire);
+    return likely(revision == worker->revision) ? worker : NULL;
+}
+
+/* This thread's worker, on the policy in force and with the time read, or NULL with the error set.
+ */
+ALWAYS_INLINE struct worker *gate_enter(slotgate *gate)
+{
+    struct worker *worker = gate_peek(gate);
+    return likely(worker && clock_extrapolate(&worker->clock, &worker->now))
+               ? worker
+               : gate_enter_slowly(gate);
 }
 
 /* As gate_enter, but on an old policy if the new one cannot be mapped: enough to end a lease. */

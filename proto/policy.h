@@ -76,7 +76,7 @@ enum limit_flag {
     LIMIT_SHADOW = 1,
     LIMIT_EACH_MODEL = 2,
     LIMIT_FROM_FIRST_USE = 4,
-    LIMIT_PACE = 8, /* enforced, with a length code, and a burst of under 2^63 ticks */
+    LIMIT_PACE = 8, /* enforced, with a length code, and a burst of under 2^62 ticks */
 };
 
 struct policy_limit {
@@ -96,6 +96,9 @@ struct policy_limit {
     uint32_t calendar;            /* quotas: an unkeyed hash of the zone's name */
     /* For the first request rate of its length that has no model: rate_length_code. Else 0. */
     uint32_t length_code;
+    /* With LIMIT_PACE, worked out ahead: the burst in ticks, its inverse, and a tick's length. */
+    uint64_t burst_ticks;
+    double share_per_tick, ns_per_tick;
 };
 
 /* A list of limits: a plan, a tier's default, or one key's own. */

@@ -60,10 +60,10 @@ uint128 rate_convert(uint128 word, const struct rate *to, uint64_t length_ns, ui
 {
     struct rate from;
     if (!rate_of_word(&from, word, length_ns))
-        return rate_word(to, 0, 0);
+        return rate_word(to, 0, now);
     uint128 debt = rate_debt(&from, word, now);
     if (debt == 0)
-        return rate_word(to, 0, 0);
+        return rate_word(to, 0, now);
     uint128 units = debt / from.ticks_per_unit;
     uint128 part = debt % from.ticks_per_unit * to->ticks_per_unit;
     debt = rate_ticks(to, units < AMOUNT_MAX ? (uint64_t)units : AMOUNT_MAX) +

@@ -166,8 +166,8 @@ static void undo(struct call *call, struct claim **taken, size_t count,
     uint64_t taken_at = call->worker->now,
              age_ns = amount_left(worker_read_clock(call->worker), taken_at);
     for (const struct pace *pace = first_pace; pace < call->paces + call->pace_count; pace++)
-        bucket_undo(call->worker, &pace->slot->rate, &pace->limit->rate, pace->charged,
-                    call_requests(call));
+        bucket_undo(call->worker, &pace->slot->rate, &pace->limit->rate,
+                    word_of_halves(pace->charged), call_requests(call));
     while (count--) {
         claim_undo(call->worker, taken[count], age_ns);
         hold_count += taken[count]->hold != NULL;

@@ -1,4 +1,8 @@
-/* Checks a request whose every limit is a pace or a window of requests. */
+/* Checks a request whose every limit is a pace or a window of requests.
+ *
+ * A pace at its home needs no hazard. Its swap fails if the slot has been freed, since that clears
+ * the word; and the binding, read after the swap, shows if the keeper condemned the slot before it
+ * could have seen the charge. */
 #include "client/engine/express.h"
 
 #include "client/engine/bucket.h"
@@ -52,7 +56,6 @@ ALWAYS_INLINE void aim(struct worker *worker, struct stop *stops, unsigned at, u
 {
     stops[at].tag = tag;
     stops[at].home = table_home(worker, tier_at[at], tag);
-    worker_set_hazard(worker, at, tag);
 }
 
 ALWAYS_INLINE void aim_at_text(struct worker *worker, struct stop *stops, unsigned at,
@@ -96,14 +99,15 @@ struct found {
 };
 
 /* For a key away from its home, or with an entry. A limit with no slot declines the check. */
-__attribute__((noinline)) static struct found look_closer(const struct worker *worker,
-                                                          enum tier tier, uint64_t tag)
+__attribute__((noinline)) static struct found look_closer(struct worker *worker, enum tier tier,
+                                                          uint64_t tag)
 {
     static const struct policy_limit some_limit;
     const struct policy_tier *rules = &worker->policy->tiers[tier];
     const struct policy_limit *limit = worker->lanes[tier].limit;
     struct found declined = {NULL, &some_limit};
     uint64_t binding;
+    worker_guard(worker, tier, tag);
     struct key_slot *slot = table_find(worker, tier, tag, &binding);
     if (!slot)
         return rules->entries.count || rules->deny_unknown ? declined : (struct found){NULL, limit};
@@ -122,7 +126,7 @@ __attribute__((noinline)) static struct found look_closer(const struct worker *w
 }
 
 /* Leaves the stop with its slot and limit, or with none if it has no limit. */
-ALWAYS_INLINE bool locate(const struct worker *worker, struct stop *stop, enum tier tier)
+ALWAYS_INLINE bool locate(struct worker *worker, struct stop *stop, enum tier tier)
 {
     struct found found = {stop->pace.slot, worker->lanes[tier].limit};
     uint64_t binding;
@@ -143,7 +147,7 @@ static void start_decision(slotgate_decision *decision, const slotgate_request *
 
 struct refusal {
     const struct policy_limit *limit; /* the first that refuses */
-    uint128 debt;
+    uint64_t debt;
     enum tier tier;
     uint64_t wait_ns;
 };
@@ -151,15 +155,18 @@ struct refusal {
 /* Fails for anything but a plain wait. */
 __attribute__((noinline)) static bool note_refusal(struct refusal *refusal,
                                                    const struct policy_limit *limit, enum tier tier,
-                                                   uint128 seen, uint64_t now, uint64_t requests)
+                                                   struct key_slot *slot, uint64_t tag,
+                                                   uint64_t now, uint64_t requests)
 {
     const struct rate *rate = &limit->rate;
-    if (!rate_owns(rate, seen) || requests > limit->capacity)
+    uint128 seen = word_load(&slot->rate), debt = rate_debt(rate, seen, now);
+    uint128 allowed = rate_ticks(rate, limit->capacity - requests);
+    if (atomic_load(&slot->tag) != tag || !rate_owns(rate, seen) || requests > limit->capacity ||
+        debt <= allowed || debt >> 63)
         return false;
-    uint128 debt = rate_debt(rate, seen, now);
-    uint64_t wait_ns = rate_ns_to_repay(rate, debt - rate_ticks(rate, limit->capacity - requests));
+    uint64_t wait_ns = rate_ns_to_repay(rate, debt - allowed);
     if (!refusal->limit)
-        *refusal = (struct refusal){limit, debt, tier, 0};
+        *refusal = (struct refusal){limit, (uint64_t)debt, tier, 0};
     refusal->wait_ns = wait_ns > refusal->wait_ns ? wait_ns : refusal->wait_ns;
     return true;
 }
@@ -180,24 +187,57 @@ static int refuse(struct worker *worker, const struct refusal *refusal,
     return SLOTGATE_RATE;
 }
 
+ALWAYS_INLINE bool is_still_ours(const struct stop *stop)
+{
+    return atomic_load_explicit(&stop->pace.slot->tag, memory_order_acquire) == stop->tag;
+}
+
+__attribute__((noinline)) static void undo(struct worker *worker, struct key_slot *slot,
+                                           uint64_t tag, const struct policy_limit *limit,
+                                           uint128 charged, uint64_t requests)
+{
+    uint64_t binding;
+    worker_guard(worker, TIER_COUNT, tag);
+    worker_read_clock(worker);
+    if (table_confirm(slot, tag, &binding))
+        bucket_undo(worker, &slot->rate, &limit->rate, charged, requests);
+}
+
+ALWAYS_INLINE bool take(struct stop *stop, uint64_t now, uint64_t requests)
+{
+    struct pace *pace = &stop->pace;
+    while (unlikely(!pace_swap(pace)))
+        if (!pace_weigh(pace, now, requests) || !is_still_ours(stop))
+            return false;
+    return true;
+}
+
 /* The global key is last, as the most contended. */
-ALWAYS_INLINE bool take_all(struct worker *worker, struct stop *stops, uint64_t requests)
+ALWAYS_INLINE bool take_all(struct worker *worker, struct stop *stops, uint64_t now,
+                            uint64_t requests)
 {
     unsigned taken = 0;
+    uint64_t bindings = 0;
     EACH_STOP
     {
-        struct pace *pace = &stops[STOPS - 1 - at].pace;
-        if (taken == at && (!pace->slot || likely(pace_take(pace, worker->now, requests))))
-            taken++;
+        struct stop *stop = &stops[STOPS - 1 - at];
+        if (taken != at || (stop->pace.slot && unlikely(!take(stop, now, requests))))
+            continue;
+        taken++;
+        /* The global key is never condemned. A freed slot is no longer ours. */
+        if (stop->pace.slot && at != STOPS - 1 - STOP_GLOBAL) {
+            bindings |= atomic_load(&stop->pace.slot->binding);
+            bindings |= is_still_ours(stop) ? 0 : BINDING_DEAD;
+        }
     }
-    if (likely(taken == STOPS))
+    if (likely(taken == STOPS && !(bindings & (BINDING_CONDEMNED | BINDING_DEAD))))
         return true;
-    worker_read_clock(worker);
     EACH_STOP
     {
-        struct pace *pace = &stops[STOPS - 1 - at].pace;
-        if (at < taken && pace->slot)
-            bucket_undo(worker, &pace->slot->rate, &pace->limit->rate, pace->charged, requests);
+        struct stop *stop = &stops[STOPS - 1 - at];
+        if (at < taken && stop->pace.slot)
+            undo(worker, stop->pace.slot, stop->tag, stop->pace.limit,
+                 word_of_halves(stop->pace.charged), requests);
     }
     return false;
 }
@@ -223,6 +263,7 @@ ALWAYS_INLINE int decide(struct worker *worker, struct stop *stops, const slotga
             struct express_window *window = &windows[window_count++];
             window->limit = pace->limit;
             window->slot = pace->slot;
+            window->tag = stops[at].tag;
             window->tier = tier_at[at];
             __builtin_prefetch(worker_place(worker, atomic_load_explicit(&pace->slot->cells,
                                                                          memory_order_relaxed)),
@@ -232,13 +273,13 @@ ALWAYS_INLINE int decide(struct worker *worker, struct stop *stops, const slotga
         }
         if (unlikely(!pace_is_in(pace->slot, pace->limit)))
             return EXPRESS_DECLINED;
-        uint128 seen = word_load(&pace->slot->rate);
-        if (likely(pace_weigh(pace, seen, now, requests))) {
+        if (likely(pace_weigh(pace, now, requests) && is_still_ours(&stops[at]))) {
             uint64_t rank = pace_rank(pace) | (STOPS - at);
             tightest = rank > tightest ? rank : tightest;
             debts[at] = pace->debt;
             limits[at] = pace->limit;
-        } else if (!note_refusal(&refusal, pace->limit, tier_at[at], seen, now, requests)) {
+        } else if (!note_refusal(&refusal, pace->limit, tier_at[at], pace->slot, stops[at].tag, now,
+                                 requests)) {
             return EXPRESS_DECLINED;
         }
     }
@@ -246,20 +287,19 @@ ALWAYS_INLINE int decide(struct worker *worker, struct stop *stops, const slotga
         return window_count ? EXPRESS_DECLINED : refuse(worker, &refusal, request, decision);
     if (unlikely(sampler_is_due(worker, &worker->plain_sampler)))
         return EXPRESS_DECLINED;
-    /* Filled in first, so that its divisions overlap the swaps. */
-    if (decision) {
+    if (decision)
         start_decision(decision, request, SLOTGATE_OK);
-        unsigned at = STOPS - (tightest & PACE_RANK_SPARE);
-        if (tightest)
-            pace_describe(worker, limits[at], tier_at[at], debts[at], decision);
-    }
     if (unlikely(window_count) &&
         !express_take_windows(worker, windows, window_count, requests, tightest, decision))
         return EXPRESS_DECLINED;
-    if (unlikely(!take_all(worker, stops, requests))) {
+    if (unlikely(!take_all(worker, stops, now, requests))) {
         express_undo_windows(worker, windows, window_count, requests);
         return EXPRESS_DECLINED;
     }
+    /* Last, so that the swaps need not wait for its division. A window may have been tighter. */
+    unsigned at = STOPS - (tightest & PACE_RANK_SPARE);
+    if (decision && tightest && !decision->kind)
+        pace_describe(worker, limits[at], tier_at[at], debts[at], decision);
     worker_count(&worker->record->admitted);
     worker->plain_sampler.countdown--;
     return SLOTGATE_OK;
@@ -279,16 +319,14 @@ int express_check(struct worker *worker, const slotgate_request *request,
     aim_at_text(worker, stops, STOP_CHANNEL, request->channel);
     if (!worker->lanes[TIER_GLOBAL].is_empty)
         aim(worker, stops, STOP_GLOBAL, GLOBAL_TAG);
-    uint32_t hazards = 0;
+    /* Read here, it overlaps the fetching. */
+    if (unlikely(!clock_extrapolate(&worker->clock, &worker->now)))
+        return EXPRESS_DECLINED;
     EACH_STOP
     {
-        if (stops[at].home.mark) {
+        if (stops[at].home.mark)
             stops[at].pace.slot = table_guess(stops[at].home, stops[at].tag);
-            hazards |= 1U << at;
-        }
     }
-    worker_publish_hazards(worker, hazards);
-
     int result = decide(worker, stops, request, decision);
     worker_leave(worker);
     return result;

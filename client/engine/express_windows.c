@@ -36,10 +36,29 @@ static void describe(const struct worker *worker, const struct express_window *w
         worker_unix_time_in(worker, window_empty_at(window->reading.word) - worker->now);
 }
 
+/* Cells need hazards, and the slots were found without. */
+static bool guard(struct worker *worker, const struct express_window *windows,
+                  const struct express_window *end)
+{
+    uint32_t hazards = atomic_load_explicit(&worker->record->hazard_mask, memory_order_relaxed);
+    for (const struct express_window *window = windows; window < end; window++) {
+        worker_set_hazard(worker, window->tier, window->tag);
+        hazards |= 1U << window->tier;
+    }
+    worker_publish_hazards(worker, hazards);
+    uint64_t binding;
+    for (const struct express_window *window = windows; window < end; window++)
+        if (!table_confirm(window->slot, window->tag, &binding) || binding & BINDING_CONDEMNED)
+            return false;
+    return true;
+}
+
 bool express_take_windows(struct worker *worker, struct express_window *windows, size_t count,
                           uint64_t requests, uint64_t rival, slotgate_decision *decision)
 {
     struct express_window *end = windows + count, *window;
+    if (!guard(worker, windows, end))
+        return false;
     for (window = windows; window < end; window++) {
         if (!(window->cell = table_find_cell(worker, window->slot, window->limit->shape)))
             return false;
@@ -49,7 +68,8 @@ bool express_take_windows(struct worker *worker, struct express_window *windows,
     for (window = windows; window < end; window++) {
         if (!weigh(worker, window, requests))
             return false;
-        uint64_t rank = share_rank(window->reading.used + requests, window->limit->capacity) |
+        uint64_t rank = share_rank((double)(int64_t)(window->reading.used + requests) /
+                                   (double)(int64_t)window->limit->capacity) |
                         (uint64_t)(end - window);
         tightest = rank > tightest ? rank : tightest;
     }

@@ -7,6 +7,7 @@
 struct express_window {
     const struct policy_limit *limit;
     struct key_slot *slot;
+    uint64_t tag;
     enum tier tier;
     struct cell *cell;
     struct window_reading reading;

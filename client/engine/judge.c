@@ -194,7 +194,7 @@ ALWAYS_INLINE bool judge_pace(struct call *call, const struct party *party,
     pace->limit = limit;
     pace->slot = party->slot;
     pace->tier = party->tier;
-    if (!pace_weigh(pace, word_load(&party->slot->rate), call->worker->now, call_requests(call)))
+    if (!pace_weigh(pace, call->worker->now, call_requests(call)))
         return false;
     call->pace_count++;
     return true;

@@ -1,12 +1,12 @@
 /* A pace is the commonest claim in its smallest form: a request rate that is kept in its key's slot
- * and has room. Its burst is under 2^63 ticks, so any debt that fits is reckoned in 64 bits. */
+ * and has room. Its burst is under 2^62 ticks, so any debt that fits is reckoned in 64 bits. */
 #pragma once
 
 #include "client/engine/worker.h"
 #include "client/slotgate.h"
 
 struct pace {
-    uint128 seen, charged;
+    struct word_halves seen, charged;
     const struct policy_limit *limit;
     struct key_slot *slot;
     uint64_t debt; /* with the charge */
@@ -19,30 +19,33 @@ ALWAYS_INLINE bool pace_is_in(struct key_slot *slot, const struct policy_limit *
                               limit->length_code);
 }
 
-/* Works out the charge on top of `seen`. Fails if it does not fit, or the word is another rate's.
- */
-ALWAYS_INLINE bool pace_weigh(struct pace *pace, uint128 seen, uint64_t now, uint64_t requests)
+/* Works out the charge on top of the slot's word. Fails if it does not fit, or the word is another
+ * rate's. This is rate_debt and rate_word in halves, which compilers keep in registers. */
+ALWAYS_INLINE bool pace_weigh(struct pace *pace, uint64_t now, uint64_t requests)
 {
     const struct policy_limit *limit = pace->limit;
     const struct rate *rate = &limit->rate;
-    uint128 full = rate_word(rate, 0, now), ahead = seen - full;
-    int64_t high = (int64_t)(ahead >> 64);
-    uint64_t debt = (uint64_t)ahead & ~(uint64_t)(high >> 63);
-    if (unlikely(!rate_owns(rate, seen) || high > 0 || requests > limit->capacity ||
-                 debt > (limit->capacity - requests) * rate->ticks_per_unit))
+    struct word_halves seen = word_load_halves(&pace->slot->rate);
+    uint128 ticks = (uint128)now * rate->ticks_per_ns;
+    uint64_t low = (uint64_t)ticks,
+             high = (uint64_t)(ticks >> 64) | rate->code << (RATE_DUE_BITS - 64);
+    int64_t ahead = (int64_t)(seen.high - high - (seen.low < low));
+    uint64_t owed = (seen.low - low) & ~(uint64_t)(ahead >> 63);
+    uint64_t debt = owed + requests * rate->ticks_per_unit;
+    if (unlikely((seen.high ^ high) >> (RATE_DUE_BITS - 64) || ahead > 0 ||
+                 requests > limit->capacity || (owed | debt) >> 63 || debt > limit->burst_ticks))
         return false;
     pace->seen = seen;
-    pace->debt = debt + requests * rate->ticks_per_unit;
-    pace->charged = full + pace->debt;
+    pace->debt = debt;
+    pace->charged = (struct word_halves){low + debt, high + (low + debt < low)};
     return true;
 }
 
 enum { PACE_RANK_SPARE = 15 };
 
-/* Orders shares as numbers whose spare low bits are 0. Both parts are under 2^63. */
-ALWAYS_INLINE uint64_t share_rank(uint64_t part, uint64_t whole)
+/* Orders shares as numbers whose spare low bits are 0. */
+ALWAYS_INLINE uint64_t share_rank(double share)
 {
-    double share = (double)(int64_t)part / (double)(int64_t)whole;
     uint64_t bits;
     memcpy(&bits, &share, sizeof bits);
     return bits & ~(uint64_t)PACE_RANK_SPARE;
@@ -51,14 +54,19 @@ ALWAYS_INLINE uint64_t share_rank(uint64_t part, uint64_t whole)
 /* Orders paces by the share of their burst in use. */
 ALWAYS_INLINE uint64_t pace_rank(const struct pace *pace)
 {
-    return share_rank(pace->debt, pace->limit->capacity * pace->limit->rate.ticks_per_unit);
+    return share_rank((double)(int64_t)pace->debt * pace->limit->share_per_tick);
+}
+
+ALWAYS_INLINE bool pace_swap(struct pace *pace)
+{
+    return word_swap_halves(&pace->slot->rate, pace->seen, pace->charged);
 }
 
 /* Fails if others have since taken the room. */
 ALWAYS_INLINE bool pace_take(struct pace *pace, uint64_t now, uint64_t requests)
 {
-    for (uint128 seen = pace->seen; unlikely(!word_swap(&pace->slot->rate, &seen, pace->charged));)
-        if (!pace_weigh(pace, seen, now, requests))
+    while (unlikely(!pace_swap(pace)))
+        if (!pace_weigh(pace, now, requests))
             return false;
     return true;
 }
@@ -73,12 +81,14 @@ ALWAYS_INLINE void decision_name_limit(slotgate_decision *decision,
     memcpy(decision->limit_name, limit->name, sizeof decision->limit_name);
 }
 
-/* Makes a request rate with this debt the decision's limit. */
+/* Makes a pace's limit the decision's. The debt is under 2^63 ticks. */
 ALWAYS_INLINE void pace_describe(const struct worker *worker, const struct policy_limit *limit,
-                                 enum tier tier, uint128 debt, slotgate_decision *decision)
+                                 enum tier tier, uint64_t debt, slotgate_decision *decision)
 {
-    uint64_t owed = rate_units_owed(&limit->rate, debt);
     decision_name_limit(decision, limit, tier);
-    decision->remaining = owed < limit->capacity ? limit->capacity - owed : 0;
-    decision->reset = worker_unix_time_in(worker, rate_ns_to_repay(&limit->rate, debt));
+    decision->remaining =
+        debt < limit->burst_ticks ? (limit->burst_ticks - debt) / limit->rate.ticks_per_unit : 0;
+    decision->reset =
+        ((double)(int64_t)worker_unix_ns(worker) + (double)(int64_t)debt * limit->ns_per_tick) *
+        1e-9;
 }

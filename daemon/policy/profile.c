@@ -53,9 +53,13 @@ static void fill_limit(struct writer *writer, const struct config_limit *given,
 static void mark_plain_rate(struct policy_limit *limit)
 {
     limit->length_code = rate_length_code(limit->length_ns);
-    if (limit->length_code && !(limit->flags & LIMIT_SHADOW) &&
-        rate_ticks(&limit->rate, limit->capacity) <= INT64_MAX)
-        limit->flags |= LIMIT_PACE;
+    uint128 burst_ticks = rate_ticks(&limit->rate, limit->capacity);
+    if (!limit->length_code || limit->flags & LIMIT_SHADOW || !burst_ticks || burst_ticks >> 62)
+        return;
+    limit->flags |= LIMIT_PACE;
+    limit->burst_ticks = (uint64_t)burst_ticks;
+    limit->share_per_tick = 1 / (double)limit->burst_ticks;
+    limit->ns_per_tick = 1 / (double)limit->rate.ticks_per_ns;
 }
 
 static policy_ref write_profile(struct writer *writer, struct config_limits limits,

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "daemon/segment/state.h"
+#include "daemon/segment/sweep.h"
 #include "tests/unit/rig.h"
 #include "tests/unit/stepper.h"
 
@@ -130,6 +131,7 @@ START_TEST(racing_checks_admit_exactly_the_limit)
     slotgate_request request = request_of(0);
     for (seed = 0; seed < rig_effort(12); seed++) {
         rig_advance(7200 * SECOND);
+        rig.samples = seed % 5 == 0;
         if (seed % 3 == 0)
             sweep();
         perform(check_three_times, sweep);
@@ -192,10 +194,79 @@ START_TEST(racing_leases_keep_seats_and_budgets_exact)
 }
 END_TEST
 
+static void pause_check(void)
+{
+    if (stage->steps_left-- == 0) {
+        sem_post(&stage->turns[KEEPER]);
+        wait_for_turn();
+    }
+}
+
+static void pause_sweep(void)
+{
+    if (stage->run_length-- == 0) {
+        sem_post(&stage->turns[0]);
+        wait_for_turn();
+    }
+}
+
+/* Stops a check after one count of accesses, and then a sweep after another; the check ends first.
+ */
+static void check_within_sweep(uint64_t check_steps, uint64_t sweep_steps)
+{
+    slotgate_request request = {.user = slotgate_string(user)};
+    *stage = (struct stage){.steps_left = check_steps, .run_length = sweep_steps};
+    sem_init(&stage->turns[0], true, 0);
+    sem_init(&stage->turns[KEEPER], true, 0);
+    if (fork() == 0) {
+        self = 0;
+        rig_set_clocks();
+        stepper_start(pause_check, true);
+        stage->admitted[0] = slotgate_check(rig.gate, &request, NULL) == SLOTGATE_OK;
+        stage->done[0] = true;
+        sem_post(&stage->turns[KEEPER]);
+        _exit(0);
+    }
+    self = KEEPER;
+    wait_for_turn();
+    uint64_t cursor = 0;
+    if (!stage->done[0])
+        stepper_start(pause_sweep, true);
+    sweep_slots(segment_worker(rig.segment), TIER_USER, &cursor, UINT32_MAX, true);
+    stepper_stop();
+    sem_post(&stage->turns[0]);
+    wait(NULL);
+}
+
+/* Chance seldom finds this order: the sweep sees the key idle, the check charges it, and only then
+ * does the sweep go on to free it. */
+START_TEST(a_charge_on_an_idle_key_is_never_swept_away)
+{
+    g_autofree char *limits =
+        g_strdup_printf("user = { limits = ( { %s; } ); };", limits_of_four[_i]);
+    start(limits);
+    slotgate_request request = {.user = slotgate_string(user)};
+    /* After 7 accesses an express check has found its slot, and has yet to swap. */
+    bool tries_all = rig_effort(1) > 1;
+    for (uint64_t check_steps = tries_all ? 0 : 7; check_steps <= (tries_all ? 20 : 7);
+         check_steps++) {
+        for (seed = 0; seed < 100; seed++) {
+            rig_tend();
+            rig_advance(7200 * SECOND);
+            rig_check(&request);
+            rig_advance(7200 * SECOND);
+            check_within_sweep(check_steps, seed);
+            EXPECT(stage->admitted[0] && rig_admitted(&request, 9) == 3);
+        }
+    }
+}
+END_TEST
+
 SUITE(interleavings)
 {
     rig_add_to(tests);
     tcase_add_loop_test(tests, racing_checks_admit_exactly_the_limit, 0, 9);
+    tcase_add_loop_test(tests, a_charge_on_an_idle_key_is_never_swept_away, 0, 2);
     tcase_add_test(tests, racing_leases_keep_seats_and_budgets_exact);
 }
 

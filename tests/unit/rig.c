@@ -67,7 +67,10 @@ void rig_add_to(TCase *tests)
 void rig_set_clocks(void)
 {
     clock_set(&segment_worker(rig.segment)->clock, rig.now, rig.unix_ns);
-    clock_set(&gate_enter(rig.gate)->clock, rig.now, rig.unix_ns);
+    struct worker *worker = gate_enter(rig.gate);
+    clock_set(&worker->clock, rig.now, rig.unix_ns);
+    worker->plain_sampler = worker->notable_sampler =
+        (struct sampler){.countdown = rig.samples ? 0 : UINT32_MAX, .sampled_at = rig.now};
     rig.segment->header->heartbeat_ns = rig.now;
 }
 
