@@ -82,6 +82,26 @@ START_TEST(a_cost_needs_no_flag)
 }
 END_TEST
 
+START_TEST(a_million_tiny_charges_stay_within_a_nanodollar_each)
+{
+    enum { CHARGES = 1000000 };
+    rig_start(
+        "user = { limits = ( { quota = '$1'; } ); };"
+        "prices = { models = ( { name = 'm'; input = '$0.0125/1M'; output = '$1/1M'; } ); };");
+    for (int charge = 0; charge < CHARGES; charge++) {
+        slotgate_lease lease;
+        if (rig_acquire(ANN_WITH(.model = TEXT("m"), .input_tokens = 1), &lease) == SLOTGATE_OK)
+            slotgate_settle(rig.gate, &lease, TOKENS(1), 0);
+        if (charge % 20000 == 19999)
+            rig_tend();
+    }
+    uint64_t used = rig_limit(TIER_USER, "ann", 0).own.used;
+    ck_assert_uint_eq(rig.booked.leases, CHARGES);
+    ck_assert_uint_eq(rig.booked.charged[SPILL_REJECT], used);
+    ck_assert_double_eq_tol((double)used, 12.5 * CHARGES, 0.51 * CHARGES);
+}
+END_TEST
+
 #ifdef __x86_64__
 
 /* Runs `interruption` on a thread of its own after one access of the call under test. */
@@ -182,6 +202,7 @@ SUITE(edges)
     tcase_add_test(tests, a_forgotten_key_starts_afresh_on_an_earlier_calendar);
     tcase_add_test(tests, a_quota_that_spills_shows_its_call_once);
     tcase_add_test(tests, a_cost_needs_no_flag);
+    tcase_add_test(tests, a_million_tiny_charges_stay_within_a_nanodollar_each);
 #ifdef __x86_64__
     tcase_add_test(tests, a_settle_wins_over_an_update_in_progress);
     tcase_add_test(tests, a_call_stopped_across_a_reload_leaves_the_new_rate_alone);
