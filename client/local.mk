@@ -37,8 +37,11 @@ client_libslotgate_la_LDFLAGS = $(LIBRARY_FLAGS) -Wl,-z,nodelete \
 	-export-symbols-regex '^slotgate_([b-z]|a[^d])'
 
 client_libslotgate_admin_la_SOURCES = $(ADMIN_FILES)
-client_libslotgate_admin_la_LIBADD = proto/libproto.la client/libslotgate.la
-client_libslotgate_admin_la_LDFLAGS = $(LIBRARY_FLAGS) -export-symbols-regex '^slotgate_admin'
+client_libslotgate_admin_la_LIBADD = proto/libproto.la
+# Linked past libtool, which would link it again at `make install` and refuse another prefix.
+EXTRA_client_libslotgate_admin_la_DEPENDENCIES = client/libslotgate.la
+client_libslotgate_admin_la_LDFLAGS = $(LIBRARY_FLAGS) -export-symbols-regex '^slotgate_admin' \
+	-Wl,--no-as-needed,client/.libs/libslotgate.so -Wl,-rpath,'$$ORIGIN'
 
 include_HEADERS = client/slotgate.h
 pkgconfigdir = $(libdir)/pkgconfig

@@ -112,14 +112,16 @@ enum { USAGE_PARAMETER_COUNT = 7 };
 #define ARGS_USAGE                                                                                 \
     ARG_OPTIONAL(usage, MAY_BE_ARRAY | MAY_BE_OBJECT)                                              \
     ARG_COUNT(input_tokens)                                                                        \
-    ARG_COUNT(output_tokens) ARG_TEXT(cost) ARG_COUNT(cache_read_tokens)                           \
-        ARG_COUNT(cache_write_tokens) ARG_COUNT(reasoning_tokens)
+    ARG_COUNT(output_tokens)                                                                       \
+    ARG_TEXT(cost)                                                                                 \
+    ARG_COUNT(cache_read_tokens) ARG_COUNT(cache_write_tokens) ARG_COUNT(reasoning_tokens)
 #define PARSE_USAGE(usage)                                                                         \
     Z_PARAM_ARRAY_OR_OBJECT_EX((usage).object, 1, 0)                                               \
     PARSE_COUNT((usage).input_tokens)                                                              \
     PARSE_COUNT((usage).output_tokens)                                                             \
-    Z_PARAM_STR_OR_NULL((usage).cost) PARSE_COUNT((usage).cache_read_tokens)                       \
-        PARSE_COUNT((usage).cache_write_tokens) PARSE_COUNT((usage).reasoning_tokens)
+    Z_PARAM_STR_OR_NULL((usage).cost)                                                              \
+    PARSE_COUNT((usage).cache_read_tokens)                                                         \
+    PARSE_COUNT((usage).cache_write_tokens) PARSE_COUNT((usage).reasoning_tokens)
 
 static inline bool usage_has_counts(const struct usage_arguments *given)
 {

@@ -178,8 +178,8 @@ policy_ref profile_under_attack(struct writer *writer, const struct config *conf
                                                       : file->plan;
     struct config_limits given = plan ? plan->limits : file->limits;
     struct config_limit limits[PROFILE_LIMITS_MAX];
-    if (record->limits)
-        profile_parse_limits(config, record->limits, limits, &given.count, NULL);
+    if (record->limits && !profile_parse_limits(config, record->limits, limits, &given.count, NULL))
+        return 0;
     for (size_t at = 0; at < given.count; at++) {
         if (!record->limits)
             limits[at] = given.items[at];

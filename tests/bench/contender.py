@@ -16,14 +16,20 @@ import slotgate
 from slotgate import asgi, wsgi
 
 ARRIVAL = struct.Struct("51s9s12s39sBB")
-USAGE = {"prompt_tokens": 900, "completion_tokens": 400, "prompt_tokens_details": {"cached_tokens": 0}}
+USAGE = {
+    "prompt_tokens": 900,
+    "completion_tokens": 400,
+    "prompt_tokens_details": {"cached_tokens": 0},
+}
 ESTIMATE = {"model": "house-7b", "input_tokens": 900, "output_tokens": 500}
 
 
 def read_arrivals(path):
     return [
         (ip[:ip_size].decode(), token.decode(), user[:user_size].decode(), channel.decode())
-        for token, channel, user, ip, user_size, ip_size in ARRIVAL.iter_unpack(Path(path).read_bytes())
+        for token, channel, user, ip, user_size, ip_size in ARRIVAL.iter_unpack(
+            Path(path).read_bytes()
+        )
     ]
 
 
@@ -45,14 +51,30 @@ def headers(gate, arrivals):
 
 def lease(gate, arrivals):
     for ip, token, user, channel in arrivals:
-        with gate.acquire(ip=ip, token=token, user=user, channel=channel, model="house-7b", input_tokens=900, output_tokens=500) as lease:
+        with gate.acquire(
+            ip=ip,
+            token=token,
+            user=user,
+            channel=channel,
+            model="house-7b",
+            input_tokens=900,
+            output_tokens=500,
+        ) as lease:
             lease.settle(USAGE)
     return len(arrivals)
 
 
 async def async_lease(gate, arrivals):
     for ip, token, user, channel in arrivals:
-        async with gate.acquire_async(ip=ip, token=token, user=user, channel=channel, model="house-7b", input_tokens=900, output_tokens=500) as lease:
+        async with gate.acquire_async(
+            ip=ip,
+            token=token,
+            user=user,
+            channel=channel,
+            model="house-7b",
+            input_tokens=900,
+            output_tokens=500,
+        ) as lease:
             lease.settle(USAGE)
     return len(arrivals)
 
@@ -80,7 +102,10 @@ def serve_wsgi(app, arrivals):
 
     for ip, token, user, channel in arrivals:
         call = {"user": user, "channel": channel, **ESTIMATE}
-        app({"REMOTE_ADDR": ip, "HTTP_AUTHORIZATION": f"Bearer {token}", "call": call}, start_response)
+        app(
+            {"REMOTE_ADDR": ip, "HTTP_AUTHORIZATION": f"Bearer {token}", "call": call},
+            start_response,
+        )
     return statuses.count("200 OK")
 
 
@@ -124,7 +149,13 @@ def open_limits(place):
     def run(arrivals):
         passed = 0
         for ip, token, user, channel in arrivals:
-            if hit(item, "*") and hit(item, ip) and hit(item, token) and hit(item, user) and hit(item, channel):
+            if (
+                hit(item, "*")
+                and hit(item, ip)
+                and hit(item, token)
+                and hit(item, user)
+                and hit(item, channel)
+            ):
                 passed += 1
         return passed
 
@@ -179,7 +210,15 @@ def main(name, path, callers, place, worker):
         expected = run(batch)
         if asyncio.iscoroutine(expected):
             expected = asyncio.run(expected)
-        print(began_ns, time.monotonic_ns(), time.process_time_ns() - cpu_ns, expected, 0, 0, flush=True)
+        print(
+            began_ns,
+            time.monotonic_ns(),
+            time.process_time_ns() - cpu_ns,
+            expected,
+            0,
+            0,
+            flush=True,
+        )
 
 
 main(*sys.argv[1:])

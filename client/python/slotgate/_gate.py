@@ -43,7 +43,7 @@ class Gate(BaseGate):
             model: Key | None = None,
             token_plan: Key | None = None,
             user_plan: Key | None = None,
-        extras: dict[str, Key | None] | None = None,
+            extras: dict[str, Key | None] | None = None,
             requests: int | None = None,
             input_tokens: int | None = None,
             output_tokens: int | None = None,
