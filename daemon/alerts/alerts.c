@@ -79,9 +79,18 @@ static bool take_turn(struct alerts *alerts, const struct alert *alert)
     return true;
 }
 
+/* Only the kinds that are raised again can wait for a slow receiver. */
+static bool must_wait(const struct alerts *alerts, const struct alert *alert)
+{
+    bool comes_again = alert->kind == ALERT_THRESHOLD || alert->kind == ALERT_FORECAST ||
+                       alert->kind == ALERT_PERIOD_REPORT;
+    return comes_again && alert->key && !alert_is_urgent(alert->key->tier) &&
+           dispatch_is_crowded(alerts->dispatch, alert);
+}
+
 uint64_t alerts_raise_numbered(struct alerts *alerts, const struct alert *alert)
 {
-    if (!take_turn(alerts, alert)) {
+    if (must_wait(alerts, alert) || !take_turn(alerts, alert)) {
         alerts->held_back[alert->kind]++;
         return 0;
     }

@@ -47,6 +47,12 @@ struct alert {
     uint32_t rules_at_per_million;
 };
 
+/* For the tiers whose keys many callers share, and for TABLE_COUNT, which is no key. */
+static inline bool alert_is_urgent(int tier)
+{
+    return tier == TIER_GLOBAL || tier == TIER_POOL || tier == TIER_CHANNEL || tier == TABLE_COUNT;
+}
+
 /* After ledger_start. */
 struct alerts *alerts_open(struct ev_loop *loop, struct rules *rules, struct ledger *ledger,
                            GError **error);
@@ -54,7 +60,8 @@ struct alerts *alerts_open(struct ev_loop *loop, struct rules *rules, struct led
 void alerts_close(struct alerts *alerts);
 
 /* It makes no call on the segment, so the caller's struct key_state stays good. Returns false
- * if it was held back, among too many of its kind and tier: raise it again later. */
+ * if it was held back, among too many of its kind and tier or for want of room: raise it again
+ * later. */
 bool alerts_raise(struct alerts *alerts, const struct alert *alert);
 /* The same, but it ignores `once`, and returns the alert's number or 0. */
 uint64_t alerts_raise_numbered(struct alerts *alerts, const struct alert *alert);

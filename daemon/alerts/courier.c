@@ -67,7 +67,9 @@ static void travel(void *item, void *context)
     g_strlcpy(trip->transfer.error, "the stored alert is damaged", CURL_ERROR_SIZE);
     if (alert) {
         prepare(courier, &trip->transfer);
-        trip->result = trip->way == WAY_WEBHOOK ? post(courier, trip) : mail_send(&trip->transfer);
+        trip->result = trip->way == WAY_WEBHOOK
+                           ? post(courier, trip)
+                           : mail_send(&trip->transfer, trip->way == WAY_CONTACT);
         trip->was_test = strcmp(alert->kind, alert_kinds[ALERT_TEST].name) == 0;
         curl_easy_reset(trip->transfer.curl);
         slotgate__alert__free_unpacked(alert, NULL);

@@ -221,6 +221,27 @@ struct dispatch *dispatch_open(const struct dispatch_parts *parts)
     return dispatch;
 }
 
+bool dispatch_is_crowded(const struct dispatch *dispatch, const struct alert *alert)
+{
+    const struct outbox *outbox = dispatch->parts.outbox;
+    struct config *config = rules_hold_config(dispatch->parts.rules);
+    const struct config_notify *notify = &config->notify;
+    const struct policy_entry *entry = entry_of(rules_policy(dispatch->parts.rules), alert->key);
+    size_t coming = dispatch->raised.length + dispatch->stored.length;
+    bool crowded = entry && entry_contact(entry).size && audience_has_contact(notify, alert) &&
+                   outbox_is_crowded(outbox, "", coming);
+    for (const struct config_alert *rule = notify->rules; rule < notify->rules + notify->rule_count;
+         rule++) {
+        if (!audience_has_rule(rule, alert))
+            continue;
+        crowded |= rule->webhook && outbox_is_crowded(outbox, rule->webhook, coming);
+        for (size_t i = 0; i < rule->email_count; i++)
+            crowded |= outbox_is_crowded(outbox, rule->emails[i], coming);
+    }
+    config_unref(config);
+    return crowded;
+}
+
 void dispatch_hurry(struct dispatch *dispatch)
 {
     while (dispatch->raised.head)

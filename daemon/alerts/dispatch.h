@@ -22,3 +22,5 @@ void dispatch_close(struct dispatch *dispatch);
 uint64_t dispatch_add(struct dispatch *dispatch, const struct alert *alert);
 /* Hands everything out now, stored or not. */
 void dispatch_hurry(struct dispatch *dispatch);
+/* Whether it would go to a working receiver whose queue is nearly full. */
+bool dispatch_is_crowded(const struct dispatch *dispatch, const struct alert *alert);

@@ -29,7 +29,7 @@ struct lookout {
     /* The round of all keys. */
     ev_timer round;
     bool round_wanted, held_back;
-    enum tier tier;
+    int tiers_done;
     uint64_t cursor;
 };
 
@@ -63,16 +63,18 @@ static void visit_key(const struct key *key, void *context)
     lookout->held_back = !look_at(lookout, key, &state);
 }
 
-/* A step in which an alert was held back is taken again. */
+/* A step in which an alert was held back is taken again. So the global tier comes first, and then
+ * the rest from the last, which puts channels and pools ahead of any flood of callers. */
 static void take_step(struct lookout *lookout)
 {
     uint64_t cursor = lookout->cursor;
-    bool more = inspect_keys(lookout->sources.segment, lookout->tier, &cursor, STEP_SLOTS,
-                             visit_key, lookout);
+    enum tier tier = lookout->tiers_done ? TIER_COUNT - lookout->tiers_done : TIER_GLOBAL;
+    bool more =
+        inspect_keys(lookout->sources.segment, tier, &cursor, STEP_SLOTS, visit_key, lookout);
     if (lookout->held_back)
         return;
     lookout->cursor = more ? cursor : 0;
-    lookout->tier += !more;
+    lookout->tiers_done += !more;
 }
 
 static void on_round(struct ev_loop *loop, ev_timer *timer, int events G_GNUC_UNUSED)
@@ -80,11 +82,12 @@ static void on_round(struct ev_loop *loop, ev_timer *timer, int events G_GNUC_UN
     struct lookout *lookout = timer->data;
     int64_t until_us = g_get_monotonic_time() + SLICE_US;
     lookout->held_back = false;
-    while (lookout->tier < TIER_COUNT && !lookout->held_back && g_get_monotonic_time() < until_us)
+    while (lookout->tiers_done < TIER_COUNT && !lookout->held_back &&
+           g_get_monotonic_time() < until_us)
         take_step(lookout);
-    timer->repeat = lookout->tier == TIER_COUNT ? 0
-                    : lookout->held_back        ? FLOOD_PAUSE_SECONDS
-                                                : ROUND_PAUSE_SECONDS;
+    timer->repeat = lookout->tiers_done == TIER_COUNT ? 0
+                    : lookout->held_back              ? FLOOD_PAUSE_SECONDS
+                                                      : ROUND_PAUSE_SECONDS;
     ev_timer_again(loop, timer);
 }
 
@@ -131,7 +134,7 @@ static void on_tick(struct ev_loop *loop, ev_timer *timer, int events G_GNUC_UNU
     follow_rules(lookout);
     if (lookout->round_wanted && !ev_is_active(&lookout->round)) {
         lookout->round_wanted = false;
-        lookout->tier = TIER_GLOBAL;
+        lookout->tiers_done = 0;
         on_round(loop, &lookout->round, EV_TIMER);
     }
     if (++lookout->ticks % TICKS_PER_SECOND)

@@ -144,20 +144,23 @@ static void aim_at_server(CURL *curl, const struct config_smtp *smtp)
     curl_easy_setopt(curl, CURLOPT_SERVER_RESPONSE_TIMEOUT, (long)TRANSFER_SECONDS);
 }
 
-/* 450 to 452 and 550 to 553 are about a mailbox or a message (RFC 5321), the rest the server. A
- * refusal stands only if it is of the recipient: any other may be mended in the config. */
-static enum transfer_result judge_failure(const struct transfer *transfer)
+/* 450 to 452 and 550 to 553 are about a mailbox or a message (RFC 5321), the rest the server. Only
+ * a contact is refused for good: a relay that wants a login says 55x too, and the operator can mend
+ * that. An operator's queue has one recipient, so all of it waits. */
+static enum transfer_result judge_failure(const struct transfer *transfer, bool to_contact)
 {
     long reply = 0;
     curl_easy_getinfo(transfer->curl, CURLINFO_RESPONSE_CODE, &reply);
-    if (g_str_has_prefix(transfer->error, "RCPT failed: 55"))
-        return TRANSFER_REFUSED;
-    return g_str_has_prefix(transfer->error, "RCPT failed") || reply / 10 % 10 == 5
-               ? TRANSFER_DEFERRED
-               : TRANSFER_UNREACHABLE;
+    bool of_recipient = g_str_has_prefix(transfer->error, "RCPT failed");
+    if (of_recipient && to_contact)
+        return g_str_has_prefix(transfer->error, "RCPT failed: 55") ? TRANSFER_REFUSED
+                                                                    : TRANSFER_DEFERRED;
+    if (of_recipient || g_str_has_prefix(transfer->error, "MAIL failed"))
+        return TRANSFER_UNREACHABLE;
+    return reply / 10 == 45 || reply / 10 == 55 ? TRANSFER_DEFERRED : TRANSFER_UNREACHABLE;
 }
 
-enum transfer_result mail_send(struct transfer *transfer)
+enum transfer_result mail_send(struct transfer *transfer, bool to_contact)
 {
     CURL *curl = transfer->curl;
     const struct config_smtp *smtp = &transfer->config->notify.smtp;
@@ -172,7 +175,7 @@ enum transfer_result mail_send(struct transfer *transfer)
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
     curl_easy_setopt(curl, CURLOPT_MIMEPOST, content);
     enum transfer_result result =
-        transfer_perform(transfer) ? judge_failure(transfer) : TRANSFER_DONE;
+        transfer_perform(transfer) ? judge_failure(transfer, to_contact) : TRANSFER_DONE;
     curl_mime_free(content);
     curl_slist_free_all(headers);
     curl_slist_free_all(recipients);

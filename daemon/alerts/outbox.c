@@ -4,7 +4,10 @@
 
 #include "daemon/log.h"
 
-enum { QUEUE_MAX = 5000, EXPIRED_AT_ONCE = 500, LOG_INTERVAL_SECONDS = 60 };
+enum { QUEUE_MAX = 5000, QUEUE_CROWDED = 4000, EXPIRED_AT_ONCE = 500, LOG_INTERVAL_SECONDS = 60 };
+/* Urgent alerts are sent first and dropped last. */
+enum rank { RANK_URGENT, RANK_PLAIN, RANK_COUNT };
+
 #define FIRST_PAUSE_SECONDS 0.5
 #define LONGEST_PAUSE_SECONDS 300.0
 
@@ -22,13 +25,13 @@ struct receiver {
     struct trip trip; /* first, so that one is the other */
     struct outbox *outbox;
     char *shown;
-    GQueue all;   /* oldest first */
-    GQueue ready; /* those that are neither travelling nor pausing */
+    GQueue all[RANK_COUNT];   /* oldest first */
+    GQueue ready[RANK_COUNT]; /* those that are neither travelling nor pausing */
     struct delivery *travelling;
     ev_timer pause;
     unsigned failures;
     bool troubled;
-    double failure_logged_at, drop_logged_at;
+    double delivered_at, failure_logged_at, drop_logged_at;
 };
 
 struct delivery {
@@ -45,12 +48,22 @@ struct delivery {
 
 static void send_next(struct receiver *receiver);
 
+static enum rank rank_of(const struct delivery *delivery)
+{
+    return alert_is_urgent(delivery->notice->tier) ? RANK_URGENT : RANK_PLAIN;
+}
+
+static size_t length_of(const struct receiver *receiver)
+{
+    return receiver->all[RANK_URGENT].length + receiver->all[RANK_PLAIN].length;
+}
+
 static void free_delivery(struct delivery *delivery)
 {
     struct receiver *receiver = delivery->receiver;
-    g_queue_unlink(&receiver->all, &delivery->in_all);
+    g_queue_unlink(&receiver->all[rank_of(delivery)], &delivery->in_all);
     if (delivery->in_ready.data)
-        g_queue_unlink(&receiver->ready, &delivery->in_ready);
+        g_queue_unlink(&receiver->ready[rank_of(delivery)], &delivery->in_ready);
     ev_timer_stop(receiver->outbox->loop, &delivery->pause);
     receiver->outbox->counts[receiver->trip.way].waiting--;
     notice_unref(delivery->notice);
@@ -83,19 +96,24 @@ static void drop(struct delivery *delivery, const char *why)
 }
 
 /* The oldest delivery that is not travelling, or NULL. */
-static struct delivery *oldest_of(const struct receiver *receiver)
+static struct delivery *oldest_of(const struct receiver *receiver, enum rank rank)
 {
-    GList *link = receiver->all.head;
+    GList *link = receiver->all[rank].head;
     if (link && link->data == receiver->travelling)
         link = link->next;
     return link ? link->data : NULL;
 }
 
+static struct delivery *first_to_go(const struct receiver *receiver)
+{
+    return oldest_of(receiver, RANK_PLAIN) ?: oldest_of(receiver, RANK_URGENT);
+}
+
 static void make_ready(struct delivery *delivery, bool first)
 {
     delivery->in_ready.data = delivery;
-    (first ? g_queue_push_head_link : g_queue_push_tail_link)(&delivery->receiver->ready,
-                                                              &delivery->in_ready);
+    (first ? g_queue_push_head_link : g_queue_push_tail_link)(
+        &delivery->receiver->ready[rank_of(delivery)], &delivery->in_ready);
 }
 
 static void start_pause(struct ev_loop *loop, ev_timer *pause, unsigned *failures)
@@ -126,6 +144,7 @@ static void report_trip(struct receiver *receiver)
     struct outbox_counts *counts = &receiver->outbox->counts[trip->way];
     if (trip->result == TRANSFER_DONE) {
         counts->delivered++;
+        receiver->delivered_at = ev_now(receiver->outbox->loop);
         if (trip->was_test || receiver->troubled)
             log_line("%s has taken %s", receiver->shown,
                      trip->was_test ? "the test alert" : "an alert again");
@@ -185,9 +204,12 @@ static void send_next(struct receiver *receiver)
 {
     struct outbox *outbox = receiver->outbox;
     struct trip *trip = &receiver->trip;
-    while (outbox->courier && !receiver->travelling && !ev_is_active(&receiver->pause) &&
-           receiver->ready.head) {
-        struct delivery *delivery = g_queue_pop_head_link(&receiver->ready)->data;
+    while (outbox->courier && !receiver->travelling && !ev_is_active(&receiver->pause)) {
+        GList *link = g_queue_pop_head_link(&receiver->ready[RANK_URGENT])
+                          ?: g_queue_pop_head_link(&receiver->ready[RANK_PLAIN]);
+        if (!link)
+            return;
+        struct delivery *delivery = link->data;
         delivery->in_ready.data = NULL;
         if (trip->way != WAY_CONTACT &&
             !find_in_config(&outbox->config->notify, delivery->address, &trip->secret)) {
@@ -228,7 +250,7 @@ static struct receiver *receiver_for(struct outbox *outbox, enum way way, const 
 static void free_receiver(void *pointer)
 {
     struct receiver *receiver = pointer;
-    for (struct delivery *delivery; (delivery = oldest_of(receiver));)
+    for (struct delivery *delivery; (delivery = first_to_go(receiver));)
         free_delivery(delivery);
     ev_timer_stop(receiver->outbox->loop, &receiver->pause);
     curl_easy_cleanup(receiver->trip.transfer.curl);
@@ -270,14 +292,21 @@ static bool is_too_old(const struct delivery *delivery)
 void outbox_release(struct delivery *delivery)
 {
     struct receiver *receiver = delivery->receiver;
-    if (receiver->all.length >= QUEUE_MAX)
-        drop(oldest_of(receiver), "too many are waiting, so the oldest go");
-    g_queue_push_tail_link(&receiver->all, &delivery->in_all);
+    g_queue_push_tail_link(&receiver->all[rank_of(delivery)], &delivery->in_all);
     receiver->outbox->counts[receiver->trip.way].waiting++;
     make_ready(delivery, false);
     if (is_too_old(delivery))
         drop(delivery, "they are older than give_up_after");
+    else if (length_of(receiver) > QUEUE_MAX)
+        drop(first_to_go(receiver), "too many are waiting, so the oldest go");
     send_next(receiver);
+}
+
+bool outbox_is_crowded(const struct outbox *outbox, const char *address, size_t coming)
+{
+    const struct receiver *receiver = g_hash_table_lookup(outbox->receivers, address);
+    return receiver && length_of(receiver) + coming >= QUEUE_CROWDED &&
+           ev_now(outbox->loop) - receiver->delivered_at < LONGEST_PAUSE_SECONDS;
 }
 
 struct outbox *outbox_open(struct ev_loop *loop, struct store *store, struct database *stored,
@@ -302,12 +331,28 @@ struct outbox *outbox_open(struct ev_loop *loop, struct store *store, struct dat
     return outbox;
 }
 
+/* Those that were turned down take their old places. */
+static void end_pauses(struct receiver *receiver, enum rank rank)
+{
+    g_queue_init(&receiver->ready[rank]);
+    for (GList *link = receiver->all[rank].head; link; link = link->next) {
+        struct delivery *delivery = link->data;
+        ev_timer_stop(receiver->outbox->loop, &delivery->pause);
+        delivery->failures = 0;
+        delivery->in_ready = (GList){0};
+        if (delivery != receiver->travelling)
+            make_ready(delivery, false);
+    }
+}
+
 static void try_again(void *name G_GNUC_UNUSED, void *value, void *context G_GNUC_UNUSED)
 {
     struct receiver *receiver = value;
     ev_timer_stop(receiver->outbox->loop, &receiver->pause);
     receiver->failures = 0;
     receiver->failure_logged_at = 0;
+    for (enum rank rank = 0; rank < RANK_COUNT; rank++)
+        end_pauses(receiver, rank);
     send_next(receiver);
 }
 
@@ -330,9 +375,11 @@ void outbox_close(struct outbox *outbox)
 
 static void expire(void *name G_GNUC_UNUSED, void *receiver, void *left)
 {
-    for (struct delivery *oldest;
-         *(int *)left > 0 && (oldest = oldest_of(receiver)) && is_too_old(oldest); --*(int *)left)
-        drop(oldest, "they are older than give_up_after");
+    for (enum rank rank = 0; rank < RANK_COUNT; rank++)
+        for (struct delivery *oldest;
+             *(int *)left > 0 && (oldest = oldest_of(receiver, rank)) && is_too_old(oldest);
+             --*(int *)left)
+            drop(oldest, "they are older than give_up_after");
 }
 
 void outbox_expire(struct outbox *outbox)
@@ -340,10 +387,12 @@ void outbox_expire(struct outbox *outbox)
     g_hash_table_foreach(outbox->receivers, expire, &(int){EXPIRED_AT_ONCE});
 }
 
-static void forget(void *name G_GNUC_UNUSED, void *value, void *key)
+static void forget(void *name G_GNUC_UNUSED, void *value, void *context)
 {
     struct receiver *receiver = value;
-    for (GList *link = receiver->all.head, *next; link; link = next) {
+    const struct key *key = context;
+    enum rank rank = alert_is_urgent(key->tier) ? RANK_URGENT : RANK_PLAIN;
+    for (GList *link = receiver->all[rank].head, *next; link; link = next) {
         struct delivery *delivery = link->data;
         next = link->next;
         delivery->unwanted |= notice_names(delivery->notice, key);

@@ -33,7 +33,7 @@ static inline CURLcode transfer_perform(struct transfer *transfer)
 }
 
 enum transfer_result webhook_send(struct transfer *transfer, const char *secret);
-enum transfer_result mail_send(struct transfer *transfer);
+enum transfer_result mail_send(struct transfer *transfer, bool to_contact);
 
 /* The URL's host and port, which unlike the rest may be logged. For g_free. */
 char *webhook_host(const char *url);

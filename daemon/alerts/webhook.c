@@ -68,7 +68,9 @@ enum transfer_result webhook_send(struct transfer *transfer, const char *secret)
         return TRANSFER_UNREACHABLE;
     g_snprintf(transfer->error, CURL_ERROR_SIZE, "it answered %ld%s", status,
                status / 100 == 3 ? ", and redirects are not followed" : "");
-    return status == 429 || status > 500 ? TRANSFER_UNREACHABLE : TRANSFER_DEFERRED;
+    /* These are about what was sent. Any other would meet the next alert too. */
+    return status == 400 || status == 409 || status == 413 || status == 422 ? TRANSFER_DEFERRED
+                                                                            : TRANSFER_UNREACHABLE;
 }
 
 char *webhook_host(const char *url)

@@ -10,7 +10,6 @@
 enum {
     SECONDS_KEPT = 600,
     MINUTES_KEPT = 1440,
-    SURGE_ALERTS_A_MINUTE = 20, /* when every key surges at once, the global alert says so */
 };
 
 #define TICK_SECONDS 0.25
@@ -30,7 +29,6 @@ struct traffic {
     struct hot_keys *rankings[RANKING_COUNT][TIER_COUNT];
     struct baselines *baselines;
     uint64_t surges[TIER_COUNT];
-    double alert_allowance;
 };
 
 /* --- Samples --- */
@@ -60,9 +58,6 @@ static void watch_for_surge(struct traffic *traffic, enum tier tier, const struc
     if (!baselines_count(traffic->baselines, tier, name, weight, traffic->now, &surge))
         return;
     traffic->surges[tier]++;
-    if (tier != TIER_GLOBAL && traffic->alert_allowance < 1)
-        return;
-    traffic->alert_allowance--;
     raise_surge(traffic, &(struct key){.tier = tier, .name = *name}, &surge);
 }
 
@@ -133,8 +128,6 @@ void traffic_catch_up(struct traffic *traffic)
     if (seconds <= 0)
         return;
     traffic->ticked_at_us = now_us;
-    traffic->alert_allowance = fmin(traffic->alert_allowance + seconds * SURGE_ALERTS_A_MINUTE / 60,
-                                    SURGE_ALERTS_A_MINUTE);
     extend_timelines(traffic, seconds);
     for (int ranking = 0; ranking < RANKING_COUNT; ranking++)
         for (int i = 0; i < CALLER_TIER_COUNT; i++)
@@ -186,7 +179,6 @@ struct traffic *traffic_open(struct ev_loop *loop, struct segment *segment, stru
         .timelines = {[RESOLUTION_SECONDS] = timeline_new(TRAFFIC_COUNTERS, SECONDS_KEPT, 1),
                       [RESOLUTION_MINUTES] = timeline_new(TRAFFIC_COUNTERS, MINUTES_KEPT, 60)},
         .baselines = baselines_new(seed),
-        .alert_allowance = SURGE_ALERTS_A_MINUTE,
     };
     for (int ranking = 0; ranking < RANKING_COUNT; ranking++)
         for (int i = 0; i < CALLER_TIER_COUNT; i++)

@@ -94,9 +94,9 @@ def test_a_receiver_that_is_down_gets_everything_once_back_after_a_crash(daemon,
 
 def test_slow_and_fussy_receivers_delay_nothing_else(daemon, make):
     slow, fussy, mail = make(Webhook).start(), make(Webhook).start(), make(MailServer).start()
-    elsewhere, over = make(Webhook).start(), threading.Event()
+    over = threading.Event()
     slow.answer = lambda alert: over.wait(20) and (200, {})
-    fussy.answer = lambda alert: (307 if alert["key"] == "a" else 200, {"Location": elsewhere.url})
+    fussy.answer = lambda alert: (422 if alert["key"] == "a" else 200, {})
     mail.delay_seconds = 20
     rules = f"""{{ at = "80%"; webhook = "{slow.url}"; email = "ops@example.com"; }},
         {{ at = "80%"; webhook = "{fussy.url}"; }}"""
@@ -108,10 +108,69 @@ def test_slow_and_fussy_receivers_delay_nothing_else(daemon, make):
     (post,) = eventually(lambda: [each for each in fussy.received if each.alert["key"] == "b"])
     assert post.at - began < 1
     assert len({each.alert["id"] for each in fussy.wait_for(3)}) == 2
-    assert "redirects are not followed" in daemon.log and not elsewhere.received
     daemon.stop()
     assert time.monotonic() - began < 8, "a slow receiver held up the daemon's exit"
     over.set()
+
+
+@pytest.mark.parametrize("status", [307, 401, 500, 422])
+def test_a_reload_tries_a_failing_webhook_at_once_and_in_order(daemon, make, status):
+    hook, elsewhere = make(Webhook).start(), make(Webhook).start()
+    hook.answer = lambda alert: (status, {"Location": elsewhere.url})
+    daemon.start(config(f'{{ at = "80%"; webhook = "{hook.url}"; }}'))
+    for user in "abc":
+        spend(daemon, 80, user)
+    eventually(lambda: count(daemon, "deliveries_waiting", "webhook") == 3)
+    tried = {post.alert["key"] for post in hook.wait_for(3 if status == 422 else 1)}
+    assert tried == set("abc" if status == 422 else "a")
+    taken = []
+    hook.answer = lambda alert: taken.append(alert["key"]) or (200, {})
+    daemon.command("reload")
+    eventually(lambda: len(taken) == 3)
+    assert taken == list("abc") and not elsewhere.received
+
+
+def test_an_operators_mail_outlasts_a_relay_that_refuses_it(daemon, make):
+    mail = make(MailServer).start()
+    mail.refusals = {"ops@example.com": "554 relay access denied"}
+    daemon.start(config('{ at = "80%"; email = "ops@example.com"; }', mail))
+    spend(daemon, 80)
+    eventually(lambda: "RCPT failed: 554" in daemon.log)
+    mail.refusals = {}
+    daemon.command("reload")
+    assert "user ann" in mail.wait_for(1)[0].subject
+
+
+def copy_last_delivery(daemon, total):
+    """Stops the daemon, and fills its queue."""
+    daemon.stop()
+    with closing(sqlite3.connect(daemon.state_dir / "ledger.db")) as books, books:
+        rows = books.execute("SELECT * FROM alert_deliveries ORDER BY number").fetchall()
+        copies = [(rows[-1][0] + 1 + more, *rows[-1][1:]) for more in range(total - len(rows))]
+        books.executemany("INSERT INTO alert_deliveries VALUES (?, ?, ?, ?, ?, ?, ?)", copies)
+
+
+def test_a_crowded_queue_puts_users_off_and_keeps_the_global_alert(daemon, make):
+    hook, turns = make(Webhook), threading.Semaphore(1)
+    hook.answer = lambda alert: turns.acquire(timeout=10) and (200, {})
+    rules = f'{{ at = "80%"; webhook = "{hook.url}"; }}, {{ at = "90%"; webhook = "{hook.url}"; }}'
+    daemon.start(config(rules) + 'global = { limits = ( { quota = "1000 tokens"; } ); };')
+    daemon.command("consume", "--input-tokens", 800)
+    spend(daemon, 80, "ann")
+    eventually(lambda: count(daemon, "deliveries_waiting", "webhook") == 2)
+    copy_last_delivery(daemon, 5005)
+    hook.start()
+    daemon.start()
+    assert [post.alert["tier"] for post in hook.wait_for(2)] == ["global", "user"]
+    spend(daemon, 80, "bob")
+    eventually(lambda: count(daemon, "deliveries_waiting", "webhook") == 5000)
+    turns.release()
+    assert hook.wait_for(3)[2].alert["summary"].startswith("All traffic has reached 90%")
+    assert "user bob" not in daemon.log
+    daemon.command("forget", "user", "ann")
+    turns.release(10)
+    eventually(lambda: hook.received[-1].alert["key"] == "bob")
+    assert count(daemon, "deliveries_dropped_total", "webhook") == 5
 
 
 def test_the_queue_is_bounded_and_ages_out(daemon, make):
@@ -119,11 +178,7 @@ def test_the_queue_is_bounded_and_ages_out(daemon, make):
     daemon.start(config(rules), clock="2027-03-10T12:00:00Z")
     spend(daemon, 80)
     eventually(lambda: count(daemon, "deliveries_waiting", "webhook") == 1)
-    daemon.stop()
-    with closing(sqlite3.connect(daemon.state_dir / "ledger.db")) as books, books:
-        (row,) = books.execute("SELECT * FROM alert_deliveries")
-        copies = [(number, *row[1:]) for number in range(2, 5011)]
-        books.executemany("INSERT INTO alert_deliveries VALUES (?, ?, ?, ?, ?, ?, ?)", copies)
+    copy_last_delivery(daemon, 5010)
     daemon.start()
     assert count(daemon, "deliveries_waiting", "webhook") == 5000
     daemon.clock.advance(86400 + 10)
