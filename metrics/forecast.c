@@ -173,7 +173,7 @@ static struct forecast project(struct outlook outlook, const struct budget *budg
         used += amount;
         now = until;
     }
-    return (struct forecast){runs_out_at, isinf(budget->ends_at) ? 0 : used, true};
+    return (struct forecast){runs_out_at, isinf(budget->ends_at) ? 0 : used};
 }
 
 /* --- Forecasts --- */
@@ -198,24 +198,10 @@ static bool follow_history(struct burn_history history, const struct budget *bud
     return is_within_reach(forecast, budget, now, history.watched_seconds);
 }
 
-static bool follow_line(const struct budget *budget, double now, struct forecast *forecast)
-{
-    double seconds = now - budget->starts_at;
-    if (isinf(budget->ends_at) || seconds < WATCHED_LEAST_SECONDS)
-        return false;
-    double rate = budget->used / seconds;
-    *forecast =
-        (struct forecast){.used_at_end = budget->used + rate * fmax(budget->ends_at - now, 0)};
-    if (budget->used < budget->limit && forecast->used_at_end > budget->limit)
-        forecast->runs_out_at = now + (budget->limit - budget->used) / rate;
-    return is_within_reach(forecast, budget, now, seconds);
-}
-
 bool forecast_make(const struct burn_history *history, const struct budget *budget, double now,
                    struct forecast *forecast)
 {
-    if ((history && follow_history(*history, budget, now, forecast)) ||
-        follow_line(budget, now, forecast))
+    if (follow_history(*history, budget, now, forecast))
         return true;
     *forecast = (struct forecast){0};
     return false;

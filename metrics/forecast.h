@@ -27,14 +27,13 @@ struct budget {
 struct forecast {
     double runs_out_at; /* 0 if the end comes first, or it is spent already */
     double used_at_end; /* 0 with no end */
-    bool from_history;  /* and not from a straight line */
 };
 
 /* `amount` was used, evenly, between `seen_at` and `until`. To pass over a time of which nothing is
  * known, set `seen_at`. */
 void forecast_learn(struct burn_history *history, double until, double amount);
 
-/* Nothing was used since `seen_at`. With too short a history, or NULL, it draws a straight line
- * from the period's start. Returns false, with zeros, if that is too short as well. */
+/* Nothing was used since `seen_at`. Returns false, with zeros, if the history is too short for an
+ * answer so far ahead. */
 bool forecast_make(const struct burn_history *history, const struct budget *budget, double now,
                    struct forecast *forecast);

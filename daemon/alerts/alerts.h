@@ -35,7 +35,8 @@ struct alert {
     /* For an alert about one of the key's quotas, as inspect_key gave it. The alert then gives
      * the limit, used, remaining and the next reset. Else NULL. */
     const struct limit_state *quota;
-    double runs_out_at; /* with `quota`: Unix time, or 0 if it is not expected to */
+    double runs_out_at; /* with `quota`: Unix time, or 0 if that is not expected or known */
+    bool lasts;         /* with `quota`: it is expected to last until the reset */
 
     /* Not NULL: until the Unix time `once_until`, also across restarts, no other alert is raised
      * with the same kind, key and `once`, and with `quota` the same quota and period. So "" will

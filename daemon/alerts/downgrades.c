@@ -169,12 +169,10 @@ static bool blame(struct downgrades *downgrades, const struct suspect *suspect,
         "has its requests for %.*s sent to %.*s, at %u%% of its %s", (int)model->size, model->bytes,
         (int)rule->to.size, (const char *)policy_at(state.policy, rule->to.bytes),
         suspect->share / (PER_MILLION / 100), name);
-    alerts_raise(
-        downgrades->alerts,
-        &(struct alert){ALERT_DOWNGRADE, SEVERITY_WARNING, &suspect->key, summary, .quota = quota,
-                        .runs_out_at =
-                            thresholds_runs_out_at(downgrades->forecasts, &suspect->key, quota),
-                        .once = ""});
+    struct alert alert = {ALERT_DOWNGRADE, SEVERITY_WARNING, &suspect->key,
+                          summary,         .quota = quota,   .once = ""};
+    thresholds_add_forecast(downgrades->forecasts, &alert);
+    alerts_raise(downgrades->alerts, &alert);
     return true;
 }
 

@@ -80,7 +80,7 @@ static void write_time_left(GString *text, const Slotgate__Alert *alert, const s
     else
         g_string_append_printf(text, "Time left:  %s\n",
                                !quota->remaining->count ? "none"
-                               : quota->resets_at       ? "it should last until the reset"
+                               : quota->lasts           ? "it should last until the reset"
                                                         : "not known yet");
 }
 

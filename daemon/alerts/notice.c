@@ -145,6 +145,7 @@ static void fill_quota(struct parts *parts, const struct alert *alert)
     quota->used = fill_amount(&parts->amounts[1], limit->unit, state->own.used);
     quota->remaining = fill_amount(&parts->amounts[2], limit->unit, state->own.remaining);
     quota->runs_out_at = round(alert->runs_out_at);
+    quota->lasts = alert->lasts;
     quota->resets_at = round(state->resets_at);
     quota->shadow = (limit->flags & LIMIT_SHADOW) != 0;
 }

@@ -3,8 +3,6 @@
  * wavers about a threshold, as estimates are corrected, raises nothing more. */
 #include "daemon/alerts/thresholds.h"
 
-#include <ev.h>
-
 #include "daemon/alerts/audience.h"
 #include "daemon/alerts/marks.h"
 #include "daemon/alerts/notice.h"
@@ -46,19 +44,12 @@ static uint32_t next_rung(const struct ladder *ladder, uint32_t level, uint32_t 
     return next;
 }
 
-double thresholds_runs_out_at(struct forecasts *forecasts, const struct key *key,
-                              const struct limit_state *quota)
+void thresholds_add_forecast(struct forecasts *forecasts, struct alert *alert)
 {
     struct quota_forecast forecast;
-    const struct purse_state *purse = &quota->own;
-    if (forecasts_predict(forecasts, key, quota, &forecast))
-        return forecast.runs_out_at;
-    if (!quota->resets_at || !purse->used || purse->used >= purse->limit)
-        return 0;
-    double now = ev_time(), elapsed = MAX(now - quota->period.starts_at, 1);
-    double per_second = (double)(purse->used + quota->forgiven) / elapsed;
-    double runs_out_at = now + (double)(purse->limit - purse->used) / per_second;
-    return runs_out_at < quota->resets_at ? runs_out_at : 0;
+    bool known = forecasts_predict(forecasts, alert->key, alert->quota, &forecast);
+    alert->runs_out_at = forecast.runs_out_at;
+    alert->lasts = known && !forecast.runs_out_at && quota_used_share(alert->quota) < 1;
 }
 
 static bool raise_rung(struct alerts *alerts, struct alert alert, uint32_t rung, bool own)
@@ -97,7 +88,7 @@ static bool check_quota(struct alerts *alerts, struct forecasts *forecasts, cons
 
     uint32_t rung;
     while ((rung = next_rung(ladder, mark.level, share))) {
-        alert.runs_out_at = thresholds_runs_out_at(forecasts, key, quota);
+        thresholds_add_forecast(forecasts, &alert);
         if ((!known && !marks_have_room(marks)) || !raise_rung(alerts, alert, rung, ladder->own))
             break;
         mark.level = rung;

@@ -11,7 +11,5 @@ bool thresholds_check(struct alerts *alerts, struct forecasts *forecasts,
                       const struct config_notify *notify, const struct key *key,
                       const struct key_state *state);
 
-/* When the quota should run out: by the forecast, or else at the period's average pace. 0 if the
- * reset comes first, it is spent, or there is no telling. */
-double thresholds_runs_out_at(struct forecasts *forecasts, const struct key *key,
-                              const struct limit_state *quota);
+/* Fills in `runs_out_at` and `lasts`, for an alert with a key and a quota. */
+void thresholds_add_forecast(struct forecasts *forecasts, struct alert *alert);

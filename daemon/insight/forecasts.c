@@ -19,6 +19,8 @@ enum {
     WALK_SLICE_US = 2000,
     SAVE_INTERVAL_SECONDS = 300,
     JUDGE_INTERVAL_SECONDS = 5,
+    ALERT_WATCHED_SECONDS = 600,
+    ALERT_HELD_SECONDS = 300,
     LIFETIME_NOTICE_SECONDS = 7 * SECONDS_PER_DAY,
 };
 
@@ -100,8 +102,7 @@ bool forecasts_predict(struct forecasts *forecasts, const struct key *key,
 
     struct budget budget = budget_of(state);
     struct forecast made;
-    if (!(history || budget.used) ||
-        !forecast_make(history ? &burn : NULL, &budget, unix_now(), &made))
+    if (!history || !forecast_make(&burn, &budget, unix_now(), &made))
         return false;
     *forecast = (struct quota_forecast){round(made.runs_out_at),
                                         round_amount(made.used_at_end, used_of(state))};
@@ -116,9 +117,6 @@ static void raise_alert(struct alerts *alerts, const struct key *key,
 {
     bool resets = quota->period.ends_at != FOREVER;
     double end_share = forecast->used_at_end / (double)quota->own.limit;
-    if (resets ? end_share < ALERT_END_SHARE
-               : forecast->runs_out_at - now > LIFETIME_NOTICE_SECONDS)
-        return;
     struct alert alert = {
         .kind = ALERT_FORECAST,
         .severity = SEVERITY_WARNING,
@@ -134,19 +132,47 @@ static void raise_alert(struct alerts *alerts, const struct key *key,
     alerts_raise(alerts, &alert);
 }
 
-/* A straight line raises no alert: one large call early in a period is no trend. */
+static bool is_alarming(const struct budget *budget, const struct forecast *forecast, double now)
+{
+    return forecast->runs_out_at &&
+           (isinf(budget->ends_at) ? forecast->runs_out_at - now <= LIFETIME_NOTICE_SECONDS
+                                   : forecast->used_at_end >= ALERT_END_SHARE * budget->limit);
+}
+
+/* One large call lifts the mean for hours, so the use since the forecast became alarming must bear
+ * it out by itself. */
+static bool is_borne_out(const struct history *history, const struct budget *budget, double now)
+{
+    double rate = ((double)history->record.total - (double)history->total_then) /
+                  (now - history->alarming_since);
+    double seconds = isinf(budget->ends_at) ? LIFETIME_NOTICE_SECONDS : budget->ends_at - now;
+    return budget->used + rate * seconds > budget->limit;
+}
+
 static void judge(struct forecasts *forecasts, struct history *history,
                   const struct limit_state *quota, double now)
 {
-    if (history->record.share < ALERT_USED_SHARE || quota->limit->flags & LIMIT_SHADOW ||
-        fabs(now - history->judged_at) < JUDGE_INTERVAL_SECONDS)
+    if (fabs(now - history->judged_at) < JUDGE_INTERVAL_SECONDS)
         return;
     history->judged_at = now;
+    const struct quota_record *record = &history->record;
     struct budget budget = budget_of(quota);
     struct forecast forecast;
-    if (forecast_make(&history->record.burn, &budget, now, &forecast) && forecast.from_history &&
-        forecast.runs_out_at)
-        raise_alert(forecasts->alerts, &history->key, quota, &forecast, now);
+    if (record->share < ALERT_USED_SHARE || quota->limit->flags & LIMIT_SHADOW ||
+        !forecast_make(&record->burn, &budget, now, &forecast) ||
+        !is_alarming(&budget, &forecast, now)) {
+        history->alarming_since = 0;
+        return;
+    }
+    if (history->alarming_since && history->alarming_since <= now) {
+        if (now - history->alarming_since < ALERT_HELD_SECONDS ||
+            record->burn.watched_seconds < ALERT_WATCHED_SECONDS)
+            return;
+        if (is_borne_out(history, &budget, now))
+            raise_alert(forecasts->alerts, &history->key, quota, &forecast, now);
+    }
+    history->alarming_since = now;
+    history->total_then = record->total;
 }
 
 /* --- Learning --- */

@@ -25,7 +25,9 @@ struct history {
     bool has_key; /* false from a restart until the key is met again */
     bool listed;  /* the config or an admin names the key */
     uint32_t shape;
-    double judged_at; /* for an alert */
+    double judged_at;      /* for an alert */
+    double alarming_since; /* or 0; it moves up every few minutes */
+    uint64_t total_then;
     struct key key;
 };
 

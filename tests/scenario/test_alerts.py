@@ -71,7 +71,7 @@ def test_thresholds_are_exact_and_armed_again_by_a_reset_or_a_real_top_up(daemon
     assert alert["link"].endswith(f":{daemon.port}/console/#key?tier=user&key=ann")
     quota = alert["quota"]
     assert (quota["limit"], quota["used"], quota["remaining"]) == (1000, 800, 200)
-    assert quota["runs_out_at"] == pytest.approx(MIDNIGHT - 9 * 3600, abs=60)
+    assert (quota["runs_out_at"], quota["lasts"]) == (None, False)
 
     spend(daemon, 100)
     daemon.command("topup", "user", "ann", "10 tokens")

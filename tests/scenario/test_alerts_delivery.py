@@ -239,7 +239,7 @@ def test_a_contact_hears_only_of_its_own_quotas(daemon, make):
         "Used:       $8.00",
         "Remaining:  $2.00",
     ]
-    assert lines[5].startswith("Time left:  about 2d, until 2027-03-11T00:0")
+    assert lines[5] == "Time left:  not known yet"
     assert lines[6] == "Next reset: 2027-04-01T00:00:00Z"
     assert lines[-1] == "https://example.com/user/ann" and "slotgate" not in ann.text
     del mail.refusals["grey@example.com"]

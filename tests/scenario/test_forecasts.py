@@ -60,6 +60,17 @@ def test_a_steady_burn_is_forecast_and_alerted_only_if_it_beats_the_reset(daemon
     assert forecast(daemon, "fast")["runs_out_at"] is None
 
 
+def test_one_large_call_is_no_trend_and_a_trend_must_last(daemon):
+    worker = start(daemon, 'quota = "100K tokens/day";')
+    spend(daemon, worker, 12, once=10, steady=10)
+    spend(daemon, worker, 12 + 125 / HOUR, once=26_000, steady=26_000)
+    for minute in range(3, 30):
+        spend(daemon, worker, 12 + minute / 60, once=10, steady=1000)
+        assert minute >= 10 or not alerts(daemon, "on course")
+    [alert] = alerts(daemon, "on course")
+    assert "steady" in alert
+
+
 def test_the_daily_rhythm_survives_a_restart_and_a_reboot(daemon):
     worker = start(daemon, 'quota = "10K tokens/day";')
     spend(daemon, worker, 0, owl=1)
@@ -81,7 +92,7 @@ def test_the_daily_rhythm_survives_a_restart_and_a_reboot(daemon):
     saved = daemon.state_dir / "forecasts"
     assert b"owl" not in saved.read_bytes() and saved.stat().st_mode & 0o77 == 0
     saved.write_bytes(saved.read_bytes()[::-1])
-    assert forecast(daemon.start(), "owl")["used_at_end"] == pytest.approx(240, rel=0.01)
+    assert forecast(daemon.start(), "owl") is None
     assert "forecasts start afresh" in daemon.log
 
 

@@ -24,7 +24,7 @@ START_TEST(a_steady_burn_runs_out_on_time_or_not_at_all)
     struct burn_history history = steady_for(now - MIDNIGHT, 1);
     struct budget budget = {now - 6 * HOUR, now + 18 * HOUR, 6 * HOUR, 10.5 * HOUR};
     struct forecast forecast;
-    ck_assert(forecast_make(&history, &budget, now, &forecast) && forecast.from_history);
+    ck_assert(forecast_make(&history, &budget, now, &forecast));
     ck_assert_double_eq_tol(forecast.runs_out_at, now + 4.5 * HOUR, 1);
     ck_assert_double_eq_tol(forecast.used_at_end, DAY, 1);
 
@@ -51,8 +51,20 @@ START_TEST(a_short_history_does_not_reach_far)
     ck_assert_double_eq_tol(forecast.runs_out_at, MIDNIGHT + HOUR, 1);
 
     month = (struct budget){now - 10 * DAY, now + 20 * DAY, DAY, 10 * DAY};
-    ck_assert(forecast_make(&history, &month, now, &forecast) && !forecast.from_history);
-    ck_assert_double_eq_tol(forecast.used_at_end, 3 * DAY, 1);
+    ck_assert(!forecast_make(&history, &month, now, &forecast));
+}
+END_TEST
+
+START_TEST(a_key_that_begins_at_noon_has_the_right_forecast_or_none)
+{
+    struct burn_history history = {.seen_at = MIDNIGHT + 12 * HOUR};
+    for (int second = 1; second < 300; second++) {
+        struct budget budget = {MIDNIGHT, MIDNIGHT + DAY, 100 * second, 100000};
+        struct forecast forecast;
+        forecast_learn(&history, history.seen_at + 1, 100);
+        ck_assert(forecast_make(&history, &budget, history.seen_at, &forecast) == (second >= 120));
+        ck_assert_double_eq_tol(forecast.used_at_end, second >= 120 ? 100 * 12 * HOUR : 0, 1);
+    }
 }
 END_TEST
 
@@ -63,7 +75,7 @@ START_TEST(far_forecasts_are_as_exact_as_near_ones)
     struct budget month = {MIDNIGHT, MIDNIGHT + 31 * DAY, 10.3 * DAY, 25.7 * DAY};
     struct budget lifetime = {0, INFINITY, 0, 200.1 * DAY};
     struct forecast forecast;
-    ck_assert(forecast_make(&history, &month, now, &forecast) && forecast.from_history);
+    ck_assert(forecast_make(&history, &month, now, &forecast));
     ck_assert_double_eq_tol(forecast.runs_out_at, MIDNIGHT + 25.7 * DAY, 1);
     ck_assert_double_eq_tol(forecast.used_at_end, 31 * DAY, 1);
     ck_assert(forecast_make(&history, &lifetime, now, &forecast));
@@ -176,6 +188,7 @@ SUITE(forecast)
 {
     tcase_add_loop_test(tests, a_steady_burn_runs_out_on_time_or_not_at_all, 0, 3);
     tcase_add_test(tests, a_short_history_does_not_reach_far);
+    tcase_add_test(tests, a_key_that_begins_at_noon_has_the_right_forecast_or_none);
     tcase_add_test(tests, far_forecasts_are_as_exact_as_near_ones);
     tcase_add_test(tests, a_runaway_is_believed_and_a_past_burst_is_not);
     tcase_add_loop_test(tests, a_clock_that_jumps_leaves_forecasts_sound, 0, 3);
