@@ -9,6 +9,7 @@
 #include "proto/amount.h"
 
 #define TICK_SECONDS 0.25
+#define SAMPLE_AGE_SECONDS 1 /* at most, while the loop runs */
 #define ALERT_ROUND_US G_TIME_SPAN_MINUTE
 
 enum {
@@ -32,6 +33,8 @@ struct sentry {
 
     struct strikes *strikes; /* made when first needed */
     uint64_t requests, requests_end_ns;
+    uint64_t tight_until_ns; /* samples may be from under tightened limits until then */
+    bool bans_are_full;
     struct order next, out;
     bool is_out, under_attack;
 
@@ -61,11 +64,45 @@ static bool is_own_doing(const struct decision_sample *sample)
             sample->reason == REASON_QUOTA);
 }
 
+static bool may_be_tightened(struct sentry *sentry, const struct policy *policy,
+                             const struct decision_sample *sample)
+{
+    if (sample->reason == REASON_QUOTA ||
+        !(policy->attack_until || sentry->under_attack || monotonic_ns() < sentry->tight_until_ns))
+        return false;
+    const struct key_name *name = &sample->names[TIER_IP];
+    policy_ref found =
+        policy_find(policy, &policy->tiers[TIER_IP].entries, name->bytes, name->size);
+    return !found || !((const struct policy_entry *)policy_at(policy, found))->profile;
+}
+
+/* The usual limit would surely have refused only where the refused requests alone are too many for
+ * it. Samples cannot show that of seats, tokens, money or one model's share. */
+static bool may_be_within_usual(struct sentry *sentry, const struct policy *policy,
+                                const struct decision_sample *sample)
+{
+    const struct policy_profile *profile = policy_at(policy, policy->tiers[TIER_IP].profile);
+    const struct policy_limit *limit = profile->limits, *end = limit + profile->count;
+    while (limit < end && (limit->shape != sample->shape || limit->capacity != sample->capacity))
+        limit++;
+    if (limit == end || sample->reason != REASON_RATE || limit->unit != UNIT_REQUESTS ||
+        limit->flags & LIMIT_EACH_MODEL)
+        return true;
+    double scale = (double)PER_MILLION / sentry->settings.attack.per_million;
+    double per_second = scale * (double)limit->amount * NS_PER_SECOND / (double)limit->length_ns;
+    struct leeway leeway = {scale * (double)limit->capacity + per_second * SAMPLE_AGE_SECONDS,
+                            per_second};
+    return strikes_excuse(sentry->strikes, address_of(sample), leeway, monotonic_ns());
+}
+
 static void count_refusal(struct sentry *sentry, const struct decision_sample *sample)
 {
     struct ban ban = {.address = address_of(sample)};
     if (!sentry->strikes)
         sentry->strikes = strikes_new();
+    const struct policy *policy = rules_policy(sentry->rules);
+    if (may_be_tightened(sentry, policy, sample) && may_be_within_usual(sentry, policy, sample))
+        return;
     if (!strikes_add(sentry->strikes, ban.address, sample->weight, sentry->settings.ban.refusals,
                      monotonic_ns()))
         return;
@@ -78,13 +115,23 @@ static void count_refusal(struct sentry *sentry, const struct decision_sample *s
         g_array_append_val(bans, ban);
 }
 
+/* A burst can be over before its ban is in force, so a ban counts from when it is earned. */
+static bool is_shut_out(const struct sentry *sentry, const struct decision_sample *sample)
+{
+    if (sample->tier == TIER_IP &&
+        (sample->reason == REASON_BLOCKED || sample->shadowed == REASON_BLOCKED))
+        return true;
+    return sentry->strikes && !sentry->bans_are_full &&
+           strikes_is_out(sentry->strikes, address_of(sample), monotonic_ns());
+}
+
 /* Requests and not refusals, which the tighter limits would themselves keep up. Those of allowed
  * and of blocked addresses are left out, as no IP limit bears on them. */
 static void count_request(struct sentry *sentry, const struct decision_sample *sample)
 {
     const struct config_attack *attack = &sentry->settings.attack;
     const struct policy *policy = rules_policy(sentry->rules);
-    if ((sample->tier == TIER_IP && sample->reason == REASON_BLOCKED) ||
+    if (is_shut_out(sentry, sample) ||
         (policy->allowed &&
          address_set_contains(policy_at(policy, policy->allowed), address_of(sample))))
         return;
@@ -174,6 +221,7 @@ static void notice_attack_mode(struct sentry *sentry)
     if (under_attack == sentry->under_attack)
         return;
     sentry->under_attack = under_attack;
+    sentry->tight_until_ns = monotonic_ns() + SAMPLE_AGE_SECONDS * NS_PER_SECOND;
     struct alert alert = {.kind = ALERT_ATTACK,
                           .severity = SEVERITY_INFO,
                           .summary = "Attack mode has ended, and the IP limits are back to normal",
@@ -210,6 +258,7 @@ static void on_carried_out(void *context)
         const struct ban *ban = &g_array_index(sentry->out.bans, struct ban, i);
         /* Refusals from while the ban was on its way must not count towards the next. */
         strikes_clear(sentry->strikes, ban->address);
+        sentry->bans_are_full = ban->outcome == BAN_NO_ROOM;
         if (ban->outcome == BAN_MADE && sentry->bans_this_round++ < BAN_ALERTS_A_ROUND)
             tell_of_ban(sentry, ban);
         if (ban->outcome == BAN_NO_ROOM && sentry->without_room_this_round++ == 0)

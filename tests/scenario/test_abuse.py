@@ -145,6 +145,24 @@ def test_attack_mode_is_renewed_and_ends_with_its_setting(daemon):
     assert worker.check(ip="192.0.2.1", repeat=9).results == {"ok": 6, "rate": 3}
 
 
+def test_one_burst_starts_no_attack_and_tight_limits_ban_no_innocent(daemon):
+    daemon.start(ATTACK.replace("abuse = {", 'abuse = { ban = { after = "5/min"; };'))
+    worker = daemon.worker()
+    worker.check(ip="192.0.2.66", repeat=200)
+    eventually(lambda: banned(daemon) == ["192.0.2.66"])
+    worker.check(ip="192.0.2.66", repeat=200)
+    time.sleep(0.3)
+    assert not under_attack(daemon)
+
+    worker.check(ip="{ip}", repeat=110)
+    eventually(lambda: under_attack(daemon))
+    assert worker.check(ip="192.0.2.1", repeat=24).results == {"ok": 5, "rate": 19}
+    worker.check(ip="192.0.2.2", repeat=30)
+    worker.check(ip="192.0.2.50", repeat=25)
+    eventually(lambda: {"192.0.2.2", "192.0.2.50"} <= set(banned(daemon)))
+    assert "192.0.2.1" not in banned(daemon)
+
+
 @pytest.mark.parametrize(
     ("config", "message"),
     [
