@@ -5,15 +5,22 @@
 
 bool audience_has_tier(const struct config_alert *rule, enum tier tier)
 {
-    return !rule->tiers || rule->tiers & 1U << (tier_is_extra(tier) ? TIER_EXTRA_1 : tier);
+    return !rule->tiers || rule->tiers & 1U << tier;
+}
+
+/* Attack mode and sums of bans are about IPs, though they name none. */
+static enum tier tier_of(const struct alert *alert)
+{
+    if (alert->key)
+        return alert->key->tier;
+    return alert->kind == ALERT_BAN || alert->kind == ALERT_ATTACK ? TIER_IP : TABLE_COUNT;
 }
 
 bool audience_has_rule(const struct config_alert *rule, const struct alert *alert)
 {
     if (alert->kind == ALERT_TEST)
         return true;
-    if (!(rule->kinds & 1U << alert->kind) ||
-        !audience_has_tier(rule, alert->key ? alert->key->tier : TABLE_COUNT))
+    if (!(rule->kinds & 1U << alert->kind) || !audience_has_tier(rule, tier_of(alert)))
         return false;
     return !alert->rules_at_per_million || !rule->at_per_million ||
            rule->at_per_million == alert->rules_at_per_million;

@@ -147,7 +147,8 @@ static bool read_estimate(struct reader *reader, const config_setting_t *node, v
                 : reader_group(reader, node, settings, config, error);
 }
 
-/* Limits need the zone, tiers need the plans, tokens the pools, and downgrades all the rest. */
+/* Limits need the zone, tiers need the plans, tokens the pools, and alerts and downgrades the rest.
+ */
 static const struct setting settings[] = {
     {"socket", FIELD(socket), .read = section_socket},
     {"segment", FIELD(segment), .read = read_segment},
@@ -160,7 +161,6 @@ static const struct setting settings[] = {
     {"timezone", FIELD(zone), .parse = setting_parse_zone},
     {"ledger", .read = read_ledger},
     {"default_estimate", .read = read_estimate},
-    {"alerts", FIELD(notify), .read = section_alerts},
     {"notify", FIELD(notify), .read = section_notify},
     {"plans", .read = section_plans},
     {"global", .read = section_tier},
@@ -170,6 +170,7 @@ static const struct setting settings[] = {
     {"token", .read = section_tier},
     {"user", .read = section_tier},
     {"channel", .read = section_tier},
+    {"alerts", FIELD(notify), .read = section_alerts},
     {"events", FIELD(defence.events), .read = section_events},
     {"abuse", FIELD(defence), .read = section_abuse},
     {"prices", .read = section_prices},

@@ -87,14 +87,23 @@ static bool read_kind(struct reader *reader G_GNUC_UNUSED, const config_setting_
     return text && (*(int *)field = setting_choose(text, names, ALERT_TEST, error)) >= 0;
 }
 
-static bool read_tier(struct reader *reader G_GNUC_UNUSED, const config_setting_t *node,
-                      void *field, GError **error)
+/* "extra" is read as TIER_COUNT. */
+static bool read_tier(struct reader *reader, const config_setting_t *node, void *field,
+                      GError **error)
 {
-    static const char *const names[] = {"global", "ip",   "extra",  "token",
-                                        "user",   "pool", "channel"};
-    const char *text = reader_value(node, error);
-    int choice = text ? setting_choose(text, names, G_N_ELEMENTS(names), error) : -1;
-    *(int *)field = choice > TIER_EXTRA_1 ? choice + EXTRA_TIERS - 1 : choice;
+    const char *names[TIER_COUNT + 1], *text = reader_value(node, error);
+    int numbers[TIER_COUNT + 1];
+    size_t count = 0;
+    for (int tier = 0; tier <= TIER_COUNT; tier++) {
+        numbers[count] = tier;
+        names[count] = tier == TIER_COUNT    ? "extra"
+                       : tier_is_extra(tier) ? reader->config->tiers[tier].name
+                                             : tier_names[tier];
+        count += names[count] != NULL;
+    }
+    int choice = text ? setting_choose(text, names, count, error) : -1;
+    if (choice >= 0)
+        *(int *)field = numbers[choice];
     return choice >= 0;
 }
 
@@ -166,6 +175,8 @@ static bool read_rule(struct reader *reader, const config_setting_t *node, void 
     struct config_alert *rule = field;
     if (!reader_group(reader, node, settings, rule, error))
         return false;
+    if (rule->tiers & 1U << TIER_COUNT)
+        rule->tiers = (rule->tiers & ~(1U << TIER_COUNT)) | EXTRA_TIER_BITS;
     if (rule->at_per_million)
         rule->kinds |= 1U << ALERT_THRESHOLD;
     else if (!rule->kinds)
@@ -174,14 +185,57 @@ static bool read_rule(struct reader *reader, const config_setting_t *node, void 
            config_fail(error, "a secret signs a webhook; add webhook = \"https://...\";");
 }
 
+static bool has_alert_at(struct config_limits limits)
+{
+    for (size_t i = 0; i < limits.count; i++)
+        if (limits.items[i].thresholds.count)
+            return true;
+    return false;
+}
+
+static bool any_quota_has_alert_at(const struct config *config)
+{
+    bool found = false;
+    for (size_t i = 0; i < config->plan_count; i++)
+        found |= has_alert_at(config->plans[i].limits);
+    for (const struct config_tier *tier = config->tiers; tier < config->tiers + TIER_COUNT;
+         tier++) {
+        found |= has_alert_at(tier->profile.limits);
+        for (size_t i = 0; i < tier->key_count; i++)
+            found |= has_alert_at(tier->keys[i].profile.limits);
+    }
+    return found;
+}
+
+static bool asks_for_no_threshold(const struct config *config, const struct config_alert *rule)
+{
+    const struct config_notify *notify = &config->notify;
+    if (!(rule->kinds & 1U << ALERT_THRESHOLD) || rule->kinds == usual_kinds())
+        return false;
+    for (const struct config_alert *other = notify->rules;
+         other < notify->rules + notify->rule_count; other++)
+        if (other->at_per_million && (!rule->tiers || !other->tiers || rule->tiers & other->tiers))
+            return false;
+    return !any_quota_has_alert_at(config);
+}
+
 bool section_alerts(struct reader *reader, const config_setting_t *node, void *field,
                     GError **error)
 {
     static const struct reader_list list = {sizeof(struct config_alert), .read_item = read_rule};
     struct config_notify *notify = field;
     notify->rules = reader_list(reader, node, &list, &notify->rule_count, error);
-    return notify->rules && (notify->rule_count <= ALERT_RULES_MAX ||
-                             config_fail(error, "the most is %d entries", ALERT_RULES_MAX));
+    if (!notify->rules)
+        return false;
+    if (notify->rule_count > ALERT_RULES_MAX)
+        return config_fail(error, "the most is %d entries", ALERT_RULES_MAX);
+    for (size_t i = 0; i < notify->rule_count; i++) {
+        if (asks_for_no_threshold(reader->config, &notify->rules[i])) {
+            (void)config_fail(error, "no threshold is set for it to hear of; add at = \"80%%\";");
+            return reader_blame(reader, reader_item(node, i));
+        }
+    }
+    return true;
 }
 
 /* --- notify --- */

@@ -9,7 +9,7 @@ enum { ALERT_RULES_MAX = 32, RULE_ADDRESSES_MAX = 16 };
 
 struct config_alert {
     uint32_t at_per_million; /* or 0 */
-    unsigned kinds, tiers;   /* as bits; `tiers` is 0 for all, and has one for the extra ones */
+    unsigned kinds, tiers;   /* as bits; `tiers` is 0 for all */
     const char *const *emails;
     size_t email_count;
     const char *webhook; /* or NULL; a secret, but for its host */
@@ -24,7 +24,7 @@ struct config_smtp {
 };
 
 struct config_notify {
-    const struct config_alert *rules;
+    struct config_alert *rules;
     size_t rule_count;
     struct config_smtp smtp;
     const char *secret, *link, *contact_link; /* or NULL */

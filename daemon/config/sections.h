@@ -3,6 +3,8 @@
 
 #include "daemon/config/reader.h"
 
+#define EXTRA_TIER_BITS (((1U << EXTRA_TIERS) - 1) << TIER_EXTRA_1)
+
 /* The field is the struct config. A tier is known by its setting's name. */
 reader_function section_plans, section_tier, section_extra_tiers, section_prices, section_downgrade;
 /* The field is a struct config_profile. */

@@ -107,15 +107,14 @@ static bool read_name(struct reader *reader, const config_setting_t *node, void 
 
 #define FIELD(member) .offset = offsetof(struct tier_draft, tier.member)
 #define IPS (1U << TIER_IP)
-#define EXTRAS (((1U << EXTRA_TIERS) - 1) << TIER_EXTRA_1)
 #define KEYED (~(1U << TIER_GLOBAL))
 
 static const struct setting settings[] = {
     {"plan", FIELD(profile), .read = section_profile_plan},
     {"limits", FIELD(profile), .read = section_profile_limits},
-    {"name", FIELD(name), .read = read_name, .only = EXTRAS},
+    {"name", FIELD(name), .read = read_name, .only = EXTRA_TIER_BITS},
     {"capacity", offsetof(struct tier_draft, capacity), .parse = section_parse_capacity,
-     .only = EXTRAS},
+     .only = EXTRA_TIER_BITS},
     {"unknown", FIELD(deny_unknown), .parse = parse_unknown, .only = KEYED},
     {"ipv6_prefix", .parse = parse_ipv6_prefix, .only = IPS},
     {"allow", .read = read_allow, .only = IPS},
@@ -168,6 +167,12 @@ void config_renumber_extras(struct config *config, const enum tier numbers[EXTRA
     for (int i = 0; i < EXTRA_TIERS; i++) {
         config->tiers[numbers[i]] = before.tiers[TIER_EXTRA_1 + i];
         config->capacity[numbers[i]] = before.capacity[TIER_EXTRA_1 + i];
+    }
+    for (size_t at = 0; at < config->notify.rule_count; at++) {
+        unsigned *tiers = &config->notify.rules[at].tiers, in_file = *tiers;
+        *tiers &= ~EXTRA_TIER_BITS;
+        for (int i = 0; i < EXTRA_TIERS; i++)
+            *tiers |= (in_file >> (TIER_EXTRA_1 + i) & 1U) << numbers[i];
     }
 }
 

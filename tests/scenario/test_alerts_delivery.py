@@ -281,3 +281,20 @@ def test_names_stay_text_and_a_token_stays_secret(daemon, make):
     assert all(post.alert in listed for post in posts)
     files = [path.read_bytes() for path in daemon.state_dir.iterdir()]
     assert canary not in str([[each.text for each in letters], letters, listed, files, daemon.log])
+
+
+def test_tiers_takes_an_extra_tiers_name_and_ip_hears_of_attacks(daemon, make):
+    hook, limits = make(Webhook).start(), 'limits = ( { quota = "10"; } );'
+    device, org = (f'{{ name = "{name}"; {limits} }}' for name in ("device", "org"))
+    daemon.start(f"tiers = ( {device}, {org} );")
+    rule = f'on = [ "threshold", "attack" ]; tiers = [ "ip", "org" ]; webhook = "{hook.url}";'
+    rest = f'tiers = ( {org}, {device} ); abuse = {{ attack = {{ after = "5/min"; }}; }};'
+    refused = daemon.reload(f"alerts = ( {{ {rule} }} ); {rest}", status=2)
+    assert 'no threshold is set for it to hear of; add at = "80%"' in refused.stderr
+    daemon.reload(f'alerts = ( {{ {rule} }}, {{ at = "80%"; }} ); {rest}')
+    worker = daemon.worker()
+    worker.check(extras={"device": "ab12"}, requests=9)
+    eventually(lambda: "device ab12 has reached" in daemon.log)
+    worker.check(extras={"org": "acme"}, ip="192.0.2.1", repeat=9)
+    heard = {(post.alert["kind"], post.alert["tier"] or "") for post in hook.wait_for(2)}
+    assert heard == {("threshold", "org"), ("attack", "")}
