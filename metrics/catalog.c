@@ -100,6 +100,8 @@ const struct metric_family metric_catalog[METRIC_COUNT] = {
         "Alerts raised.", {"kind"}},
     [METRIC_ALERTS_HELD_BACK] = {"slotgate_alerts_held_back_total",
         "Times that an alert was put off, among too many of its kind.", {"kind"}},
+    [METRIC_ALERT_MARKS_FULL] = {"slotgate_alert_marks_full_total",
+        "Times that an alert was put off, as a million are remembered as sent.", {0}},
     [METRIC_ALERT_DELIVERIES] = {"slotgate_alert_deliveries_total",
         "Alerts that a receiver has taken.", {"way"}},
     [METRIC_ALERT_FAILURES] = {"slotgate_alert_delivery_failures_total",

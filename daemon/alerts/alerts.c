@@ -105,7 +105,7 @@ bool alerts_raise(struct alerts *alerts, const struct alert *alert)
     struct mark mark = marks_make(alerts->marks, alert);
     if (marks_find(alerts->marks, mark.identity))
         return true;
-    if (!marks_have_room(alerts->marks) || !alerts_raise_numbered(alerts, alert))
+    if (!marks_ask_room(alerts->marks, alert->key) || !alerts_raise_numbered(alerts, alert))
         return false;
     marks_put(alerts->marks, &mark);
     return true;
@@ -115,6 +115,7 @@ void alerts_forget(struct alerts *alerts, const struct key *key)
 {
     dispatch_hurry(alerts->dispatch);
     history_forget(alerts->parts.history, key);
+    marks_forget(alerts->marks, key);
     outbox_forget(alerts->parts.outbox, key);
 }
 
@@ -136,6 +137,7 @@ void alerts_expose(const struct alerts *alerts, struct exposition *page)
         exposition_add(page, METRIC_ALERTS, &name, (double)alerts->raised[kind]);
         exposition_add(page, METRIC_ALERTS_HELD_BACK, &name, (double)alerts->held_back[kind]);
     }
+    exposition_add(page, METRIC_ALERT_MARKS_FULL, NULL, (double)marks_times_full(alerts->marks));
     for (int way = 0; way < WAY_COUNT; way++) {
         const struct outbox_counts *counts = &outbox_counts(alerts->parts.outbox)[way];
         struct label name = label_of(way_names[way]);

@@ -1,6 +1,8 @@
 /* Words, addresses, stores and releases alerts. */
 #include "daemon/alerts/dispatch.h"
 
+#include <netdb.h>
+
 #include "daemon/alerts/audience.h"
 #include "daemon/control/rules.h"
 #include "daemon/log.h"
@@ -79,13 +81,27 @@ static const char *keep_text(struct parcel *parcel, const struct policy *policy,
     return g_string_chunk_insert_len(parcel->texts, policy_at(policy, text.bytes), text.size);
 }
 
+/* As in a URL, for g_free. NULL where the config does not say how the console is reached. */
+static char *console_address(const struct config *config)
+{
+    const struct config_http *http = &config->http;
+    char host[NI_MAXHOST], port[NI_MAXSERV];
+    if (!http->enabled || !config->admin_secret ||
+        getnameinfo(&http->address.any, http->address_size, host, sizeof host, port, sizeof port,
+                    NI_NUMERICHOST | NI_NUMERICSERV) != 0 ||
+        g_str_equal(port, "0") || g_str_equal(host, "0.0.0.0") || g_str_equal(host, "::"))
+        return NULL;
+    return g_strdup_printf(strchr(host, ':') ? "[%s]:%s" : "%s:%s", host, port);
+}
+
 static const char *operator_link(struct parcel *parcel, const struct config *config)
 {
-    if (config->notify.link || !config->http.enabled)
+    g_autofree char *address = config->notify.link ? NULL : console_address(config);
+    if (!address)
         return config->notify.link;
     const struct key *key = parcel->alert.key;
     g_autofree char *console =
-        g_strconcat("http://", config->http.listen, "/console/", key ? "#key?tier={tier}" : "",
+        g_strconcat("http://", address, "/console/", key ? "#key?tier={tier}" : "",
                     key && key->tier != TIER_GLOBAL ? "&key={key}" : "", NULL);
     return keep(parcel, console);
 }

@@ -1,15 +1,20 @@
 /* Keeps marks in a tree, which unlike a hash table never holds the loop up to grow. */
 #include "daemon/alerts/marks.h"
 
+#include "daemon/log.h"
 #include "proto/hash.h"
 
-enum { MARKS_MAX = 1000000, SWEPT_AT_ONCE = 100 };
+enum { MARKS_MAX = 1000000, SWEPT_AT_ONCE = 100, LOG_INTERVAL_SECONDS = 600 };
+/* An identity begins with a hash of its key, so that a key's marks lie together. */
+#define KEY_BITS UINT64_C(0xffffffff00000000)
 
 struct marks {
     struct store *store;
     const struct key_secret *secret;
     GTree *tree; /* struct mark, by identity */
     uint64_t next_swept;
+    uint64_t times_full;
+    int64_t next_logged_us;
 };
 
 static int compare_identities(const void *a, const void *b, void *context G_GNUC_UNUSED)
@@ -31,8 +36,8 @@ struct marks *marks_open(struct store *store, struct database *stored,
                          const struct key_secret *secret)
 {
     struct marks *marks = g_new(struct marks, 1);
-    *marks =
-        (struct marks){store, secret, g_tree_new_full(compare_identities, NULL, NULL, g_free), 0};
+    *marks = (struct marks){store, secret,
+                            .tree = g_tree_new_full(compare_identities, NULL, NULL, g_free)};
     sqlite3_stmt *row =
         database_query(stored, "SELECT identity, until, level, basis FROM alert_marks", NULL);
     while (database_next(stored, row))
@@ -56,6 +61,13 @@ static uint32_t until_of(const struct alert *alert)
     return (uint32_t)MIN(ends_at + SECONDS_PER_DAY, FOREVER);
 }
 
+static uint64_t first_identity_of(const struct marks *marks, const struct key *key)
+{
+    uint64_t parts[] = {key ? key->tier : TABLE_COUNT,
+                        key ? hash_text(marks->secret, key->name.bytes, key->name.size) : 0};
+    return hash_text(marks->secret, parts, sizeof parts) & KEY_BITS;
+}
+
 struct mark marks_make(const struct marks *marks, const struct alert *alert)
 {
     const struct key *key = alert->key;
@@ -68,7 +80,8 @@ struct mark marks_make(const struct marks *marks, const struct alert *alert)
         quota ? (uint64_t)quota->limit->shape << 32 | quota->period.ends_at : 0,
         hash_text(marks->secret, alert->once, strlen(alert->once)),
     };
-    return (struct mark){hash_text(marks->secret, parts, sizeof parts), .until = until_of(alert)};
+    uint64_t rest = hash_text(marks->secret, parts, sizeof parts) & ~KEY_BITS;
+    return (struct mark){first_identity_of(marks, key) | rest, .until = until_of(alert)};
 }
 
 const struct mark *marks_find(const struct marks *marks, uint64_t identity)
@@ -77,9 +90,22 @@ const struct mark *marks_find(const struct marks *marks, uint64_t identity)
     return mark && !has_ended(mark) ? mark : NULL;
 }
 
-bool marks_have_room(const struct marks *marks)
+bool marks_ask_room(struct marks *marks, const struct key *key)
 {
-    return g_tree_nnodes(marks->tree) < MARKS_MAX;
+    if (!key || key->tier == TIER_GLOBAL || g_tree_nnodes(marks->tree) < MARKS_MAX)
+        return true;
+    marks->times_full++;
+    if (g_get_monotonic_time() >= marks->next_logged_us) {
+        log_line("alerts about keys are held back: %d are remembered as sent, which is the most",
+                 MARKS_MAX);
+        marks->next_logged_us = g_get_monotonic_time() + LOG_INTERVAL_SECONDS * G_TIME_SPAN_SECOND;
+    }
+    return false;
+}
+
+uint64_t marks_times_full(const struct marks *marks)
+{
+    return marks->times_full;
 }
 
 void marks_put(struct marks *marks, const struct mark *mark)
@@ -90,18 +116,35 @@ void marks_put(struct marks *marks, const struct mark *mark)
     keep(marks, mark);
 }
 
+void marks_remove(struct marks *marks, uint64_t identity)
+{
+    store_change(marks->store, "DELETE FROM alert_marks WHERE identity = ?",
+                 WITH(INTEGER(identity)));
+    g_tree_remove(marks->tree, GSIZE_TO_POINTER(identity));
+}
+
+static const struct mark *first_from(const struct marks *marks, uint64_t identity)
+{
+    GTreeNode *node = g_tree_lower_bound(marks->tree, GSIZE_TO_POINTER(identity));
+    return node ? g_tree_node_value(node) : NULL;
+}
+
+void marks_forget(struct marks *marks, const struct key *key)
+{
+    uint64_t first = first_identity_of(marks, key);
+    for (const struct mark *mark;
+         (mark = first_from(marks, first)) && (mark->identity & KEY_BITS) == first;)
+        marks_remove(marks, mark->identity);
+}
+
 void marks_sweep(struct marks *marks)
 {
     for (int i = 0; i < SWEPT_AT_ONCE; i++) {
-        GTreeNode *node = g_tree_lower_bound(marks->tree, GSIZE_TO_POINTER(marks->next_swept));
-        const struct mark *mark = node ? g_tree_node_value(node) : NULL;
+        const struct mark *mark = first_from(marks, marks->next_swept);
         marks->next_swept = mark ? mark->identity + 1 : 0;
         if (!mark)
             return;
-        if (has_ended(mark)) {
-            store_change(marks->store, "DELETE FROM alert_marks WHERE identity = ?",
-                         WITH(INTEGER(mark->identity)));
-            g_tree_remove(marks->tree, GSIZE_TO_POINTER(mark->identity));
-        }
+        if (has_ended(mark))
+            marks_remove(marks, mark->identity);
     }
 }

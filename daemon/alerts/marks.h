@@ -20,7 +20,12 @@ void marks_close(struct marks *marks);
 struct mark marks_make(const struct marks *marks, const struct alert *alert);
 /* NULL if there is none, or it has ended. */
 const struct mark *marks_find(const struct marks *marks, uint64_t identity);
-bool marks_have_room(const struct marks *marks);
+/* Logs and counts a refusal. The global tier, and NULL, always have room. */
+bool marks_ask_room(struct marks *marks, const struct key *key);
+uint64_t marks_times_full(const struct marks *marks);
+void marks_remove(struct marks *marks, uint64_t identity);
+/* Rarely another key's go too, and its alerts are then repeated. */
+void marks_forget(struct marks *marks, const struct key *key);
 void marks_put(struct marks *marks, const struct mark *mark);
 /* Looks at the next few, round and round, and drops those that have ended. */
 void marks_sweep(struct marks *marks);

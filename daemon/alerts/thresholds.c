@@ -84,16 +84,19 @@ static bool check_quota(struct alerts *alerts, struct forecasts *forecasts, cons
     mark.basis = basis_of(quota);
     mark.level = known ? known->level : 0;
     if (known && (known->basis != mark.basis || !quota->own.used))
-        mark.level = MIN(mark.level, share);
+        mark.level = next_rung(ladder, 0, share) ? MIN(mark.level, share) : 0;
 
     uint32_t rung;
     while ((rung = next_rung(ladder, mark.level, share))) {
         thresholds_add_forecast(forecasts, &alert);
-        if ((!known && !marks_have_room(marks)) || !raise_rung(alerts, alert, rung, ladder->own))
+        if ((!known && !marks_ask_room(marks, key)) ||
+            !raise_rung(alerts, alert, rung, ladder->own))
             break;
         mark.level = rung;
     }
-    if (known ? known->level != mark.level || known->basis != mark.basis : mark.level != 0)
+    if (known && !mark.level)
+        marks_remove(marks, mark.identity);
+    else if (known ? known->level != mark.level || known->basis != mark.basis : mark.level != 0)
         marks_put(marks, &mark);
     return !rung;
 }

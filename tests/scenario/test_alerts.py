@@ -68,7 +68,7 @@ def test_thresholds_are_exact_and_armed_again_by_a_reset_or_a_real_top_up(daemon
     assert crossings(daemon) == []
     spend(daemon, 1)
     (alert,) = settled(daemon)
-    assert alert["link"].endswith(f":{daemon.port}/console/#key?tier=user&key=ann")
+    assert not alert["link"]
     quota = alert["quota"]
     assert (quota["limit"], quota["used"], quota["remaining"]) == (1000, 800, 200)
     assert (quota["runs_out_at"], quota["lasts"]) == (None, False)
@@ -257,3 +257,40 @@ def test_a_bad_setting_is_explained_without_its_secret(daemon, snippet, complain
     daemon.configure(snippet)
     errors = daemon.run("slotgated", "-c", daemon.config, "--check-config", status=1).stderr
     assert "slotgate.conf:1: " in errors and complaint in errors and "hidden" not in errors
+
+
+LIFETIME = 'user = { limits = ( { quota = "100 tokens"; } ); }; alerts = ( { at = "80%"; } );'
+
+
+@pytest.mark.parametrize("any_port", [False, True])
+def test_the_link_is_given_only_where_it_leads_to_the_console(daemon, any_port):
+    port = 0 if any_port else daemon.port
+    daemon.settings["http"] = f'{{ listen = "{port}"; admin_secret = "{"s" * 24}"; }}'
+    spend(daemon.start(LIFETIME), 80)
+    link = f"http://127.0.0.1:{port}/console/#key?tier=user&key=ann"
+    assert [alert["link"] for alert in settled(daemon)] == ["" if any_port else link]
+
+
+def test_forgetting_and_resetting_leave_no_mark(daemon):
+    daemon.start(LIFETIME)
+    for user in ("ann", "bob", "cy"):
+        spend(daemon, 80, user)
+    assert len(settled(daemon)) == 3
+    daemon.command("forget", "user", "ann")
+    daemon.command("reset", "user", "bob")
+    daemon.stop()
+    with closing(sqlite3.connect(daemon.state_dir / "ledger.db")) as books:
+        assert books.execute("SELECT level FROM alert_marks").fetchall() == [(800000,)]
+
+
+def test_a_full_table_of_marks_shows_and_spares_the_global_tier(daemon):
+    daemon.start(LIFETIME + 'global = { limits = ( { quota = "100 tokens"; } ); };').stop()
+    with closing(sqlite3.connect(daemon.state_dir / "ledger.db")) as books, books:
+        books.execute(
+            "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 1000000)"
+            " INSERT INTO alert_marks SELECT i, 4294967295, 1, 1 FROM n"
+        )
+    spend(daemon.start(), 80)
+    assert [alert["tier"] for alert in settled(daemon)] == ["global"]
+    assert daemon.metrics()["slotgate_alert_marks_full_total"] >= 1
+    assert "alerts about keys are held back" in daemon.log
