@@ -91,7 +91,8 @@ void show_status(const json_t *answer)
 
 void show_mode(const json_t *answer)
 {
-    text_print_line(cell_mode(answer, "mode"));
+    text_print_line(cell_join(cell_mode(answer, "mode"),
+                              "; under attack: ", cell_attack(answer, "attack_until")));
 }
 
 /* --- usage --- */
@@ -194,6 +195,7 @@ static void show_key_usage(const json_t *answer)
         {"User", "user", cell_text, 0},
         {"Pool", "pool", cell_text, 0},
         {"State", "blocked", cell_restraint, 0},
+        {"UNDER ATTACK", "attack_until", cell_attack, 0},
         {0},
     };
     static const struct column credit[] = {

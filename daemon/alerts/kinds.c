@@ -14,7 +14,9 @@ const struct alert_kind_facts alert_kinds[ALERT_KIND_COUNT] = {
                        "with `slotgate block`.",
                        "If this traffic is not yours, have the API key replaced."},
     [ALERT_BAN] = {"ban", false, "The ban ends by itself; `slotgate unblock` ends it sooner."},
-    [ALERT_ATTACK] = {"attack", false, "`slotgate events` shows who is being refused."},
+    [ALERT_ATTACK] = {"attack", false,
+                      "`slotgate events` shows who is being refused. If this is no attack, "
+                      "`slotgate mode enforce` ends it."},
     [ALERT_DOWNGRADE] = {"downgrade", false,
                          "It ends when the quota resets, or sooner with `slotgate topup`.",
                          "To get the model that you ask for before the quota resets, ask for a "

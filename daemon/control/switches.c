@@ -137,6 +137,10 @@ bool handle_mode(struct call *call, GError **error)
     if (shadow && !read_duration(change, mode->duration_ms, &until_ms, error))
         return false;
     change->record->shadow_until = whole_seconds(until_ms);
+    if (!shadow && change->record->attack_until) {
+        change->record->attack_until = 0;
+        change_describe(change, "with attack mode ended");
+    }
     if (!change_commit_urgently(change, error))
         return false;
     log_line("mode: %s", change->detail->str);

@@ -1,6 +1,8 @@
 /* usage: where one key, or each named key of a tier, stands against its limits. */
 #include "daemon/control/usage.h"
 
+#include <nettle/base16.h>
+
 #include "daemon/control/handlers.h"
 #include "daemon/control/reply.h"
 #include "daemon/control/roster.h"
@@ -86,13 +88,28 @@ static void describe_entry(struct call *call, const struct key_state *state,
     usage->blocked_until = usage->blocked ? reply_time(entry->blocked_until) : 0;
 }
 
-static bool is_in_blocked_network(const struct policy *policy, const struct key_name *name)
+static void describe_address(const struct key_state *state, const struct key_name *name,
+                             Slotgate__KeyUsage *usage)
 {
+    const struct policy *policy = state->policy;
     struct address address;
-    policy_ref blocked = policy->blocked;
+    policy_ref blocked = policy->blocked, allowed = policy->allowed;
     memcpy(&address, name->bytes, sizeof address);
-    return (blocked && address_set_contains(policy_at(policy, blocked), address)) ||
-           (policy->denied && address_set_contains(policy_at(policy, policy->denied), address));
+    usage->denied =
+        policy->denied && address_set_contains(policy_at(policy, policy->denied), address);
+    usage->blocked |=
+        usage->denied || (blocked && address_set_contains(policy_at(policy, blocked), address));
+    if (!(state->entry && state->entry->profile) &&
+        !(allowed && address_set_contains(policy_at(policy, allowed), address)))
+        usage->attack_until = policy->attack_until;
+}
+
+static void describe_token(struct call *call, const struct key_name *name,
+                           Slotgate__KeyUsage *usage)
+{
+    char digits[2 * KEY_DIGEST_SIZE + 1] = "";
+    base16_encode_update(digits, KEY_DIGEST_SIZE, (const uint8_t *)name->bytes);
+    usage->sha256 = reply_string(call, digits);
 }
 
 static void describe_credit(struct call *call, const struct key_state *state,
@@ -120,8 +137,10 @@ static Slotgate__KeyUsage *describe_key(struct call *call, const struct key *key
     usage->cooldown_until = state.cooldown_until > ev_time() ? state.cooldown_until : 0;
     if (state.entry)
         describe_entry(call, &state, usage);
-    if (key->tier == TIER_IP && is_in_blocked_network(state.policy, &key->name))
-        usage->blocked = true;
+    if (key->tier == TIER_IP)
+        describe_address(&state, &key->name, usage);
+    if (key->tier == TIER_TOKEN)
+        describe_token(call, &key->name, usage);
     usage->n_limits = state.limit_count;
     usage->limits = reply_list(call, state.limit_count);
     for (size_t at = 0; at < state.limit_count; at++)

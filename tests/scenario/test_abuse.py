@@ -145,6 +145,18 @@ def test_attack_mode_is_renewed_and_ends_with_its_setting(daemon):
     assert worker.check(ip="192.0.2.1", repeat=9).results == {"ok": 6, "rate": 3}
 
 
+def test_an_operator_sees_attack_mode_and_can_end_it(daemon):
+    worker = daemon.start(ATTACK).worker()
+    worker.check(ip="{ip}", repeat=110)
+    eventually(lambda: "IP limits are cut" in daemon.log)
+    for words in (["mode"], ["usage", "ip", "192.0.2.1"]):
+        assert "IP limits are tighter until" in daemon.command(*words).stdout
+    assert daemon.json("usage", "ip", "192.0.2.50")["attack_until"] is None
+    assert "attack mode ended" in daemon.command("mode", "enforce").stdout
+    assert worker.check(ip="192.0.2.1", repeat=21).results == {"ok": 20, "rate": 1}
+    assert daemon.restart().command("mode").stdout == "enforce\n"
+
+
 def test_one_burst_starts_no_attack_and_tight_limits_ban_no_innocent(daemon):
     daemon.start(ATTACK.replace("abuse = {", 'abuse = { ban = { after = "5/min"; };'))
     worker = daemon.worker()
