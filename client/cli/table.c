@@ -30,7 +30,8 @@ static size_t measure(const struct column *column, const json_t *rows)
 }
 
 /* With `row` NULL it prints the headings. Spaces wait for text, so that no line ends in them. */
-static void print_line(const struct column *columns, const size_t *widths, const json_t *row)
+static void print_line(const struct column *columns, const size_t *widths, const json_t *row,
+                       size_t room)
 {
     size_t spaces = 0;
     for (size_t i = 0; columns[i].heading; i++) {
@@ -43,22 +44,28 @@ static void print_line(const struct column *columns, const size_t *widths, const
         spaces += before;
         if (json_string_length(cell)) {
             printf("%*s", (int)spaces, "");
-            text_print(stdout, cell);
+            text_print_cut(cell, room - MIN(room, before));
             spaces = 0;
         }
         spaces += slack - before + GAP;
+        room -= MIN(room, widths[i] + GAP);
     }
     putchar('\n');
 }
 
-void table_print(const struct column *columns, const json_t *rows)
+void table_print_within(const struct column *columns, const json_t *rows, size_t room)
 {
     size_t widths[COLUMNS_MAX] = {0};
     for (size_t i = 0; columns[i].heading; i++)
         widths[i] = measure(&columns[i], rows);
-    print_line(columns, widths, NULL);
+    print_line(columns, widths, NULL, room);
     for (size_t i = 0; i < json_array_size(rows); i++)
-        print_line(columns, widths, json_array_get(rows, i));
+        print_line(columns, widths, json_array_get(rows, i), room);
+}
+
+void table_print(const struct column *columns, const json_t *rows)
+{
+    table_print_within(columns, rows, SIZE_MAX);
 }
 
 void table_print_record(const struct column *columns, const json_t *row)

@@ -21,5 +21,7 @@ struct column {
 
 /* A line for each row, under the headings. */
 void table_print(const struct column *columns, const json_t *rows);
+/* The same, cut to lines of `room` columns. */
+void table_print_within(const struct column *columns, const json_t *rows, size_t room);
 /* A line for each column of one row, beside its heading. */
 void table_print_record(const struct column *columns, const json_t *row);

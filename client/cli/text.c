@@ -68,6 +68,24 @@ static size_t print_bytes(FILE *stream, const char *text, size_t size)
     return width;
 }
 
+void text_print_cut(const json_t *string, size_t room)
+{
+    const char *text = json_string_value(string);
+    size_t size = json_string_length(string), kept = 0;
+    if (text_print(NULL, string) <= room) {
+        text_print(stdout, string);
+        return;
+    }
+    for (size_t width = 0, taken; kept < size; kept += taken) {
+        taken = decode(text + kept, size - kept, &(wchar_t){0}) ?: 1;
+        width += print_bytes(NULL, text + kept, taken);
+        if (width >= room)
+            break;
+    }
+    print_bytes(stdout, text, kept);
+    fputs("…", stdout);
+}
+
 size_t text_print(FILE *stream, const json_t *string)
 {
     return print_bytes(stream, json_string_value(string), json_string_length(string));

@@ -2,6 +2,7 @@
 #include "client/cli/top_view.h"
 
 #include <sys/param.h>
+#include <unistd.h>
 
 #include "client/cli/cell.h"
 #include "client/cli/show.h"
@@ -143,7 +144,7 @@ static void share_lines(const json_t *report, size_t lines, size_t shown[LIST_CO
     }
 }
 
-static void print_hot_keys(const json_t *report, const size_t shown[LIST_COUNT])
+static void print_hot_keys(const json_t *report, const size_t shown[LIST_COUNT], size_t room)
 {
     static const struct column columns[] = {
         {"REQUESTS/S", "per_second", cell_rate, COLUMN_RIGHT},
@@ -163,11 +164,11 @@ static void print_hot_keys(const json_t *report, const size_t shown[LIST_COUNT])
     }
     if (json_array_size(rows)) {
         putchar('\n');
-        table_print(columns, rows);
+        table_print_within(columns, rows, room);
     }
 }
 
-static void print_quotas(const json_t *report, size_t shown)
+static void print_quotas(const json_t *report, size_t shown, size_t room)
 {
     static const struct column columns[] = {
         {"USED", "used_share", cell_share, COLUMN_RIGHT},
@@ -188,7 +189,7 @@ static void print_quotas(const json_t *report, size_t shown)
     }
     if (shown) {
         putchar('\n');
-        table_print(columns, rows);
+        table_print_within(columns, rows, room);
     }
 }
 
@@ -197,6 +198,7 @@ void top_view_print(const json_t *report, size_t columns, size_t lines)
     size_t shown[LIST_COUNT] = {0};
     share_lines(report, lines - MIN(lines, FIXED_LINES), shown);
     print_rates(report, columns);
-    print_hot_keys(report, shown);
-    print_quotas(report, shown[LIST_QUOTAS]);
+    size_t room = isatty(STDOUT_FILENO) ? columns : SIZE_MAX;
+    print_hot_keys(report, shown, room);
+    print_quotas(report, shown[LIST_QUOTAS], room);
 }

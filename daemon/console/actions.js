@@ -16,15 +16,17 @@ export function nameOf({ tier, key, name }) {
   return key == null ? `the ${tier} tier's default` : `${tier} ${visible(name || key)}`;
 }
 
-// `fields` gives the call's own, from the form's. Where a second try would pay twice, `once` gives
-// all tries one id.
+// `fields` gives the call's own, from the form's, or null for no change. Where a second try would
+// pay twice, `once` gives all tries one id.
 export function change({ name, target, fields = (form) => form, content, done, once, ...dialog }) {
   const id = once ? `console-${crypto.getRandomValues(new Uint32Array(4)).join("-")}` : undefined;
   ask({
     ...dialog,
     content: [content, field("Reason", input("reason", { placeholder: "For the audit trail" }))],
     async submit({ reason, ...form }) {
-      const answer = await call(name, { ...(target && subject(target.tier, target.key)), ...fields(form), reason, id });
+      const own = fields(form);
+      if (!own) return toast("Nothing has changed");
+      const answer = await call(name, { ...(target && subject(target.tier, target.sha256 || target.key)), ...own, reason, id });
       const warning = answer.unstored ? `. It will not outlive a restart: ${answer.unstored}` : "";
       toast((answer.detail ? `${done}: ${answer.detail}` : done) + warning);
       refreshNow();

@@ -18,7 +18,9 @@ function summary(usage) {
   const fact = (label, value) => h("span", null, dim(`${label} `), value);
   return [
     h("h1", null, usage.tier === "global" ? nameOf(usage) : [dim(`${usage.tier} `), userText(usage.name || usage.key)]),
-    usage.blocked && badge("bad", usage.blocked_until ? `blocked, ends ${ahead(usage.blocked_until)}` : "blocked"),
+    usage.denied && badge("bad", "denied in the config"),
+    usage.attack_until && badge("warn", "tightened by attack mode"),
+    usage.blocked && !usage.denied && badge("bad", usage.blocked_until ? `blocked, ends ${ahead(usage.blocked_until)}` : "blocked"),
     usage.cooldown_until && badge("warn", `cooling down, ends ${ahead(usage.cooldown_until)}`),
     h("p.facts", null,
       usage.name && fact("SHA-256", usage.key),
@@ -34,7 +36,7 @@ function tools(usage) {
   return [
     button("Edit limits", () => editLimits(usage)),
     usage.source === "admin" && button("Revert", () => unset(usage)),
-    usage.tier !== "global" && guard,
+    usage.tier !== "global" && !usage.denied && guard,
   ];
 }
 

@@ -46,16 +46,18 @@ function openEditor(target, rules) {
   const plans = select({ name: "plan" }, [["", "None: limits of its own"], ...rules.plans.map((name) => [name, name])], rules.plan);
   plans.onchange = () => (own.hidden = own.disabled = plans.value !== "");
   plans.onchange();
+  const read = (plan) => (plan ? { plan } : { limits: [...rows.children].map(readRow) });
+  const before = JSON.stringify(read(plans.value));
   change({
     name: "set", target, title: `Limits of ${nameOf(target)}`, verb: "Save", done: "Set", wide: true,
     content: [field("Plan", plans), own],
-    fields: ({ plan }) => (plan ? { plan } : { limits: [...rows.children].map(readRow) }),
+    fields: ({ plan }) => (JSON.stringify(read(plan)) === before ? null : read(plan)),
   });
 }
 
 export async function editLimits(target) {
   try {
-    openEditor(target, await call("rules", subject(target.tier, target.key)));
+    openEditor(target, await call("rules", subject(target.tier, target.sha256 || target.key)));
   } catch (error) {
     toast(error.message);
   }

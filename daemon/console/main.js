@@ -102,6 +102,9 @@ function signIn() {
   });
 }
 
+// Only such a text is taken for a token not yet seen. Any other is more likely a mistyped name.
+const API_KEY = /^sk-|^(?![0-9a-f]{64}$).{32}/i;
+
 // The daemon says what the key is called, so a token's text never reaches the address bar.
 function findKey() {
   const tiers = tierNames().filter((tier) => tier !== "global").map((tier) => [tier, tier]);
@@ -112,9 +115,13 @@ function findKey() {
       field("Tier", select({ name: "tier" }, tiers, localStorage.getItem("tier") ?? "user")),
     ],
     async submit({ tier, key }) {
-      const usage = await call("usage", { tier, key: key.trim() });
+      const fields = { tier, key: key.trim() };
+      const usage = await call("usage", fields).catch((error) => {
+        if (error.status !== 404 || !API_KEY.test(fields.key)) throw error;
+        return call("usage", { ...fields, literal: true });
+      });
       localStorage.setItem("tier", tier);
-      location.hash = keyAddress(usage.tier, usage.key);
+      location.hash = keyAddress(usage.tier, usage.sha256 || usage.key);
     },
   });
 }

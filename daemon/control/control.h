@@ -16,6 +16,7 @@ struct caller {
     uid_t uid;
     const char *name; /* for the audit trail; NULL for that of the user */
     bool admin;
+    bool over_http;     /* it has no flags to be advised of, and must say that a text is new */
     bool no_token_text; /* the key came in a URL, which logs keep */
 };
 

@@ -126,7 +126,8 @@ bool handle_mode(struct call *call, GError **error)
         return CALL_FAIL(error, INVALID, "the mode must be enforce or shadow");
     if (shadow && !mode->duration_ms)
         return CALL_FAIL(error, INVALID,
-                         "shadow mode refuses nothing, so it needs an end, such as --for 15m");
+                         "shadow mode refuses nothing, so it needs an end, such as %s",
+                         call->caller.over_http ? "\"duration_ms\": 900000" : "--for 15m");
     if (!shadow && mode->duration_ms)
         return CALL_FAIL(error, INVALID, "only shadow mode takes a duration");
     g_autoptr(Change) change = change_begin(call, CHANGE_MODE, NULL, mode->note, error);

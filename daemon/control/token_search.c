@@ -168,6 +168,10 @@ static bool take_as_text(struct call *call, const char *text, size_t size, struc
     if (!search_books(call, &search, error))
         return false;
     subject->new_token = !search.found;
+    if (!search.found && call->caller.over_http)
+        return CALL_FAIL(error, NOT_FOUND,
+                         "no known token has that name, SHA-256 prefix or text; if it is a new "
+                         "token's text, add \"literal\": true");
     return search.found || check_no_slip(call->services->rules, text, size, error);
 }
 

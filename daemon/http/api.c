@@ -187,7 +187,7 @@ static bool check_method(const struct http_request *http, struct exchange *excha
 static void answer_call(const struct http_request *http, struct http_reply *reply, void *context)
 {
     struct exchange *exchange = g_new(struct exchange, 1);
-    struct caller caller = {.uid = geteuid(), .admin = true};
+    struct caller caller = {.uid = geteuid(), .admin = true, .over_http = true};
     g_autoptr(GError) error = NULL;
     *exchange = (struct exchange){.api = context, .reply = reply};
     http_hold(reply);

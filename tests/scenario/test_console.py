@@ -9,7 +9,7 @@ SECRET = "correct-horse-battery-staple"
 CONFIG = """
 plans = ( { name = "pro"; limits = (); } );
 global = { limits = ( { rate = "1000/day"; burst = 900; name = "a\\"; b"; } ); };
-ip = { limits = ( { rate = "1/day"; } ); };
+ip = { deny = [ "192.0.2.0/24" ]; limits = ( { rate = "1/day"; } ); };
 token = { keys = ( { key = "sk-canary-0123456789"; name = "ci"; } ); };
 user = { limits = ( { quota = "10/day"; }, { quota = "1K tokens/month"; } ); };
 alerts = ( { at = "80%"; } );
@@ -127,3 +127,20 @@ def test_edits_take_effect(daemon, console):
     assert admitted() == 2
     kept = daemon.json("usage", "global")["limits"][0]
     assert (kept["limit"], kept["name"]) == (900, 'a"; b')
+
+
+def test_it_offers_and_stores_only_real_changes(daemon, console):
+    open_key(console, "user", "ann")
+    console.click("Edit limits")
+    console.submit()
+    console.sees("#toast", "Nothing has changed")
+    assert daemon.json("overrides")["overrides"] == []
+
+    open_key(console, "ip", "192.0.2.1")
+    console.sees(".about", "denied in the config")
+    assert "Unblock" not in console.find(".subject").text
+
+    open_key(console, "token", "sk-unseen")
+    console.click("Block")
+    console.submit()
+    assert daemon.worker().check(token="sk-unseen").result == "blocked"

@@ -109,6 +109,17 @@ def test_answers_are_the_commands(daemon, api):
     assert api("user/ann/topup", {**change, "amount": "$2"}, 409)["error"]["code"] == "conflict"
 
 
+def test_a_name_that_matches_nothing_is_no_new_token(api, daemon):
+    for key in ("billing", "cj", "sk-unseen"):
+        assert "--" not in str(api("block", {"tier": "token", "key": key}, 404))
+    assert "duration_ms" in str(api("mode", {"mode": "shadow"}, 400))
+    assert daemon.json("overrides")["overrides"] == []
+    unseen = {"tier": "token", "key": "sk-unseen", "literal": True}
+    assert api("usage", unseen)["sha256"] == hashlib.sha256(b"sk-unseen").hexdigest()
+    api("block", unseen)
+    assert daemon.worker().check(token="sk-unseen").result == "blocked"
+
+
 def test_a_url_never_takes_a_tokens_text(api):
     for path in (f"token/{TOKEN}/block", f"block?tier=token&key={TOKEN}&literal=true"):
         assert "never in a URL" in api(path, {}, 404)["error"]["message"]

@@ -57,7 +57,7 @@ def test_one_reading_has_rates_keys_quotas_and_history(daemon):
 
 @pytest.mark.parametrize("ending", ["q", "signal"])
 def test_it_fits_the_screen_outlasts_the_daemon_and_gives_the_terminal_back(daemon, ending):
-    daemon.start(CONFIG).worker().check(user="user-{n}", repeat=40)
+    daemon.start(CONFIG).worker().check(user="user-{n}-" + "long" * 20, repeat=40)
     screen, terminal = pty.openpty()
     fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 20, 80, 0, 0))
     settings, shown = termios.tcgetattr(terminal), bytearray()
@@ -71,6 +71,8 @@ def test_it_fits_the_screen_outlasts_the_daemon_and_gives_the_terminal_back(daem
     eventually(lambda: shows(b"q quits"))
     frame = shown.partition(b"q quits")[0]
     assert b"user-" in frame and 15 < frame.count(b"\n") < 20
+    rows = [line for line in frame.decode().splitlines() if "user-" in line]
+    assert {(len(row), row[-1]) for row in rows} == {(80, "…")}
     if ending == "q":
         daemon.stop()
         os.write(screen, b" ")
