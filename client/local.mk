@@ -47,9 +47,13 @@ include_HEADERS = client/slotgate.h
 pkgconfigdir = $(libdir)/pkgconfig
 pkgconfig_DATA = client/slotgate.pc
 
+# An answer as JSON, for the command and the daemon.
+noinst_LTLIBRARIES += client/admin/libjson.la
+client_admin_libjson_la_SOURCES = client/admin/json.c client/admin/json.h
+
 # The command carries its own copy of the library, so it runs before ldconfig has.
 bin_PROGRAMS += client/cli/slotgate
-client_cli_slotgate_LDADD = client/cli/libanswer.la client/libclient.la $(JANSSON_LIBS) -lcsv
+client_cli_slotgate_LDADD = client/admin/libjson.la client/libclient.la $(JANSSON_LIBS) -lcsv
 client_cli_slotgate_SOURCES = client/cli/main.c client/cli/command.h client/cli/commands.c
 client_cli_slotgate_SOURCES += client/cli/parse.c client/cli/help.c
 client_cli_slotgate_SOURCES += client/cli/call.c client/cli/call.h
@@ -59,10 +63,8 @@ client_cli_slotgate_SOURCES += client/cli/csv.c client/cli/csv.h
 client_cli_slotgate_SOURCES += client/cli/export.c client/cli/export.h
 client_cli_slotgate_SOURCES += client/cli/show.c client/cli/show.h
 client_cli_slotgate_SOURCES += client/cli/table.c client/cli/table.h
-# An answer as JSON, for the command and for the daemon's HTTP API.
-noinst_LTLIBRARIES += client/cli/libanswer.la
-client_cli_libanswer_la_SOURCES = client/cli/answer.c client/cli/answer.h
-client_cli_libanswer_la_SOURCES += client/cli/text.c client/cli/text.h
+client_cli_slotgate_SOURCES += client/cli/answer.c client/cli/answer.h
+client_cli_slotgate_SOURCES += client/cli/text.c client/cli/text.h
 client_cli_slotgate_SOURCES += client/cli/token.c client/cli/token.h
 client_cli_slotgate_SOURCES += client/cli/value.c client/cli/value.h
 dist_man_MANS += docs/man/slotgate.1

@@ -134,7 +134,7 @@ daemon_libdaemon_la_SOURCES += daemon/http/api.c daemon/http/api.h
 daemon_libdaemon_la_SOURCES += daemon/http/api_request.c daemon/http/api_request.h
 daemon_libdaemon_la_SOURCES += daemon/http/console.c daemon/http/console.h
 daemon_libdaemon_la_SOURCES += daemon/control/rule_set.c
-daemon_libdaemon_la_LIBADD += client/cli/libanswer.la
+daemon_libdaemon_la_LIBADD += client/admin/libjson.la
 include daemon/console/local.mk
 daemon_libdaemon_la_SOURCES += daemon/simulate/takings.c daemon/simulate/takings.h
 daemon_libdaemon_la_SOURCES += daemon/ledger/anchors.c daemon/ledger/anchors.h

@@ -66,12 +66,12 @@ static const char *fault_in(struct invocation *invocation)
 
 static json_t *word_or_null(const char *word)
 {
-    return *word ? text_to_json(slotgate_string(word)) : json_null();
+    return *word ? admin_json_text(slotgate_string(word)) : json_null();
 }
 
 static json_t *number_or_null(double number)
 {
-    return number > 0 ? answer_number(number) : json_null();
+    return number > 0 ? admin_json_number(number) : json_null();
 }
 
 static json_t *amount_to_json(uint64_t amount, unsigned unit)
@@ -109,10 +109,10 @@ static json_t *decision_to_json(const slotgate_decision *decision)
         {"remaining", limited ? amount_to_json(decision->remaining, decision->unit) : json_null()},
         {"reset", number_or_null(decision->reset)},
         {"retry_after", number_or_null(decision->retry_after)},
-        {"model", text_to_json(decision->model)},
+        {"model", admin_json_text(decision->model)},
         {"original_model",
-         decision->downgraded ? text_to_json(decision->original_model) : json_null()},
-        {"channel", text_to_json(decision->channel)},
+         decision->downgraded ? admin_json_text(decision->original_model) : json_null()},
+        {"channel", admin_json_text(decision->channel)},
         {"shadowed", word_or_null(slotgate_reason_name(decision->shadowed))},
         {"quota", quota_to_json(decision)},
     };
@@ -170,7 +170,8 @@ static json_t *response_to_json(const slotgate_decision *decision)
     slotgate_http_headers(decision, &headers);
     slotgate_http_body(decision, body);
     for (size_t i = 0; i < headers.count; i++)
-        json_object_set_new(pairs, headers.list[i].name.data, text_to_json(headers.list[i].value));
+        json_object_set_new(pairs, headers.list[i].name.data,
+                            admin_json_text(headers.list[i].value));
     return json_pack("{sisoss}", "status", slotgate_http_status(decision), "headers", pairs, "body",
                      body);
 }

@@ -153,9 +153,9 @@ static bool too_many_operands(const struct command *command)
 static bool take_remaining_words(struct invocation *invocation, const struct parameter *operand,
                                  const struct operands *given, unsigned *next)
 {
-    json_auto_t *joined = text_to_json(slotgate_string(given->words[(*next)++]));
+    json_auto_t *joined = admin_json_text(slotgate_string(given->words[(*next)++]));
     while (*next < given->count) {
-        json_auto_t *word = text_to_json(slotgate_string(given->words[(*next)++]));
+        json_auto_t *word = admin_json_text(slotgate_string(given->words[(*next)++]));
         json_auto_t *head = joined;
         joined = json_sprintf("%s %s", json_string_value(head), json_string_value(word));
     }

@@ -1,4 +1,4 @@
-/* Keeps users' bytes harmless on their way to JSON and to the terminal. */
+/* Keeps users' bytes harmless on their way to the terminal. */
 #include "client/cli/text.h"
 
 #include <stdarg.h>
@@ -6,38 +6,7 @@
 #include <wchar.h>
 #include <wctype.h>
 
-enum { UNICODE_MAX = 0x10ffff, MESSAGE_MAX = 4096 };
-
-/* The size of the character that begins `text`, or 0 if that is not UTF-8. */
-static size_t decode(const char *text, size_t size, wchar_t *character)
-{
-    mbstate_t state = {0};
-    size_t taken = mbrtowc(character, text, size, &state);
-    if (taken > size || *character > UNICODE_MAX)
-        return 0;
-    return taken ? taken : 1;
-}
-
-json_t *text_to_json(slotgate_text text)
-{
-    if (!text.data)
-        return json_null();
-    json_t *string = json_stringn(text.data, text.size);
-    char *escaped = string ? NULL : malloc(4 * text.size + 1), *cursor = escaped;
-    for (size_t at = 0; escaped && at < text.size;) {
-        wchar_t character;
-        size_t size = decode(text.data + at, text.size - at, &character);
-        if (size)
-            cursor = mempcpy(cursor, text.data + at, size);
-        else
-            cursor += sprintf(cursor, "\\x%02x", (unsigned char)text.data[at]);
-        at += size ? size : 1;
-    }
-    if (escaped)
-        string = json_stringn(escaped, (size_t)(cursor - escaped));
-    free(escaped);
-    return string;
-}
+enum { MESSAGE_MAX = 4096 };
 
 /* Unicode's direction controls count as printable, but they reorder the rest of the line. */
 static bool is_harmless(wchar_t character)
@@ -56,7 +25,7 @@ static size_t print_bytes(FILE *stream, const char *text, size_t size)
         fwrite(text, 1, width, stream);
     for (size_t at = width; at < size;) {
         wchar_t character;
-        size_t taken = decode(text + at, size - at, &character);
+        size_t taken = admin_json_decode(text + at, size - at, &character);
         bool harmless = taken && is_harmless(character);
         if (stream && harmless)
             fwrite(text + at, 1, taken, stream);
@@ -77,7 +46,7 @@ void text_print_cut(const json_t *string, size_t room)
         return;
     }
     for (size_t width = 0, taken; kept < size; kept += taken) {
-        taken = decode(text + kept, size - kept, &(wchar_t){0}) ?: 1;
+        taken = admin_json_decode(text + kept, size - kept, &(wchar_t){0}) ?: 1;
         width += print_bytes(NULL, text + kept, taken);
         if (width >= room)
             break;

@@ -1,10 +1,9 @@
-/* Keeps users' bytes harmless on their way to JSON and to the terminal. */
+/* Keeps users' bytes harmless on their way to the terminal. */
 #pragma once
 
+#include "client/admin/json.h"
 #include "client/cli/command.h"
 
-/* A JSON string, or null if left out. A byte that is not UTF-8 becomes the four characters \xNN. */
-json_t *text_to_json(slotgate_text text);
 /* Prints a string, with \xNN for what a terminal would act on. Returns its width in columns. With
  * `stream` NULL it only measures. */
 size_t text_print(FILE *stream, const json_t *string);

@@ -45,7 +45,7 @@ static void draw(const struct invocation *invocation)
     if (report) {
         top_view_print(report, size.ws_col, size.ws_row - 1);
     } else {
-        json_auto_t *error = text_to_json(slotgate_string(slotgate_last_error()));
+        json_auto_t *error = admin_json_text(slotgate_string(slotgate_last_error()));
         text_print(stdout, error);
         puts("\nTrying again every second.");
     }

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "client/cli/answer.h"
+#include "client/admin/json.h"
 #include "daemon/alerts/transfer.h"
 
 /* By way of an answer, so that it reads as it does to subscribers. */
@@ -17,7 +17,7 @@ static char *body_of(const Slotgate__Alert *alert)
     page.n_alerts = 1;
     response.answer_case = SLOTGATE__RESPONSE__ANSWER_ALERTS;
     response.alerts = &page;
-    json_auto_t *answer = answer_of_response(&response);
+    json_auto_t *answer = admin_json_of_response(&response);
     return json_dumps(json_array_get(json_object_get(answer, "alerts"), 0),
                       JSON_COMPACT | JSON_REAL_PRECISION(15));
 }

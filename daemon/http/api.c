@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "client/admin/answer.h"
-#include "client/cli/answer.h"
+#include "client/admin/json.h"
 #include "daemon/control/lane.h"
 #include "daemon/http/api_request.h"
 
@@ -97,7 +97,7 @@ static void write_answer(void *context)
         slotgate__response__unpack(NULL, exchange->packed_size, exchange->packed);
     if (!response)
         g_error("out of memory");
-    json_auto_t *json = answer_of_response(response);
+    json_auto_t *json = admin_json_of_response(response);
     slotgate_text cursor = admin_answer_cursor(response);
     if (cursor.size) {
         g_autofree char *text = g_base64_encode((const guchar *)cursor.data, cursor.size);
