@@ -89,8 +89,9 @@ enum exit_status call_mode(struct invocation *invocation)
         return call_and_show(invocation);
     json_auto_t *status = NULL;
     fetch(invocation, "status", &status);
-    json_auto_t *answer = json_pack("{sOsO}", "mode", json_object_get(status, "mode"),
-                                    "shadow_until", json_object_get(status, "shadow_until"));
+    json_auto_t *answer = json_pack("{sOsOsO}", "mode", json_object_get(status, "mode"),
+                                    "shadow_until", json_object_get(status, "shadow_until"),
+                                    "attack_until", json_object_get(status, "attack_until"));
     return print(invocation, answer, show_mode);
 }
 

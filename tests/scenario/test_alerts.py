@@ -195,7 +195,7 @@ def test_watch_goes_on_through_a_restart_and_a_stalled_subscriber_hurts_no_one(d
     spend(daemon, 800, "a\nb")
     line = watch.stdout.readline()
     assert "warning   user a\\x0ab has reached 80% of its quota" in line
-    assert "used 800, 200 left, runs out 2027-03-10 15:0" in line
+    assert "used 800, 200 left, resets 2027-03-11" in line
     began = time.monotonic()
     daemon.restart()
     assert time.monotonic() - began < 4, "a subscriber held the daemon up"
@@ -262,13 +262,22 @@ def test_a_bad_setting_is_explained_without_its_secret(daemon, snippet, complain
 LIFETIME = 'user = { limits = ( { quota = "100 tokens"; } ); }; alerts = ( { at = "80%"; } );'
 
 
-@pytest.mark.parametrize("any_port", [False, True])
-def test_the_link_is_given_only_where_it_leads_to_the_console(daemon, any_port):
-    port = 0 if any_port else daemon.port
-    daemon.settings["http"] = f'{{ listen = "{port}"; admin_secret = "{"s" * 24}"; }}'
+def test_the_link_is_given_only_where_it_leads_to_the_console(daemon):
+    def listen_on(port):
+        daemon.settings["http"] = f'{{ listen = "{port}"; admin_secret = "{"s" * 24}"; }}'
+
+    listen_on(daemon.port)
     spend(daemon.start(LIFETIME), 80)
-    link = f"http://127.0.0.1:{port}/console/#key?tier=user&key=ann"
-    assert [alert["link"] for alert in settled(daemon)] == ["" if any_port else link]
+    link = f"http://127.0.0.1:{daemon.port}/console/#key?tier=user&key=ann"
+    assert [alert["link"] for alert in settled(daemon)] == [link]
+    daemon.stop()
+    listen_on(0)
+    daemon.configure(LIFETIME)
+    second = daemon.spawn([program("slotgated"), "-c", daemon.config])
+    eventually(lambda: daemon.command("test-alert", status=None).returncode == 0)
+    assert not alerts(daemon, "test")[-1]["link"]
+    second.terminate()
+    assert second.wait(10) == 0
 
 
 def test_forgetting_and_resetting_leave_no_mark(daemon):
