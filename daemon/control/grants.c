@@ -159,7 +159,8 @@ bool handle_reset(struct call *call, GError **error)
         !choose(change, &choice, error))
         return false;
     if (!choice.model && !narrow(&choice, is_shared_by_models))
-        return CALL_FAIL(error, INVALID, "the quota counts each model apart; name the model");
+        return CALL_FAIL(error, INVALID, "the quota counts each model apart; add %s",
+                         change->call->caller.over_http ? "\"model\"" : "--model");
     narrow(&choice, is_periodic);
     for (size_t at = 0; at < choice.count; at++)
         if (!write_off(change, choice.chosen[at], choice.tag, error))
@@ -208,7 +209,8 @@ bool handle_topup(struct call *call, GError **error)
     if (choice.count > 1) {
         g_autofree char *quotas = list_quotas(&choice);
         return CALL_FAIL(error, INVALID,
-                         "several quotas fit; name the quota by its name or period: %s", quotas);
+                         "several quotas fit; give one's name or period with %s: %s",
+                         change->call->caller.over_http ? "\"quota\"" : "--quota", quotas);
     }
     const struct limit_state *quota = choice.chosen[0];
     if (!has_begun(quota->limit, &choice.state))

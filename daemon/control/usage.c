@@ -139,8 +139,6 @@ static Slotgate__KeyUsage *describe_key(struct call *call, const struct key *key
         describe_entry(call, &state, usage);
     if (key->tier == TIER_IP)
         describe_address(&state, &key->name, usage);
-    if (key->tier == TIER_TOKEN)
-        describe_token(call, &key->name, usage);
     usage->n_limits = state.limit_count;
     usage->limits = reply_list(call, state.limit_count);
     for (size_t at = 0; at < state.limit_count; at++)
@@ -199,5 +197,7 @@ bool handle_usage(struct call *call, GError **error)
     }
     call->response.answer_case = SLOTGATE__RESPONSE__ANSWER_USAGE;
     call->response.usage = describe_key(call, &subject.key);
+    if (subject.key.tier == TIER_TOKEN && call->caller.admin)
+        describe_token(call, &subject.key.name, call->response.usage);
     return true;
 }
