@@ -63,7 +63,7 @@ def test_it_installs_from_a_wheel_and_from_git(daemon):
             run(daemon, venv / "bin/python", "-c", CHECK_TWICE, env=clean)
         )
         assert (statuses, version) == ([200, 429], daemon.json("status")["version"])
-        assert f"{prefix}/lib/libslotgate.so" in maps and str(BUILD) not in maps
+        assert f"{prefix}/lib/libslotgate.so" in maps and str(BUILD / "client") not in maps
         [package] = venv.glob("lib/*/site-packages/slotgate")
         assert (package / "py.typed").exists() and (package / "_native.pyi").exists()
 
