@@ -125,13 +125,20 @@ __attribute__((noinline)) static struct found look_closer(struct worker *worker,
     return (struct found){slot, profile->count ? profile->limits : NULL};
 }
 
+ALWAYS_INLINE bool is_still_ours(const struct stop *stop)
+{
+    return atomic_load_explicit(&stop->pace.slot->tag, memory_order_acquire) == stop->tag;
+}
+
 /* Leaves the stop with its slot and limit, or with none if it has no limit. */
 ALWAYS_INLINE bool locate(struct worker *worker, struct stop *stop, enum tier tier)
 {
     struct found found = {stop->pace.slot, worker->lanes[tier].limit};
-    uint64_t binding;
-    if (unlikely(!table_confirm(found.slot, stop->tag, &binding) ||
-                 binding != worker->lanes[tier].plain_binding))
+    /* As table_confirm, but a key with a limit has its tag read again later, after its word. */
+    if (unlikely(!is_still_ours(stop) ||
+                 atomic_load_explicit(&found.slot->binding, memory_order_acquire) !=
+                     worker->lanes[tier].plain_binding ||
+                 (!found.limit && !is_still_ours(stop))))
         found = look_closer(worker, tier, stop->tag);
     stop->pace.limit = found.limit;
     stop->pace.slot = found.limit ? found.slot : NULL;
@@ -185,11 +192,6 @@ static int refuse(struct worker *worker, const struct refusal *refusal,
         decision->retry_after = (double)(int64_t)refusal->wait_ns * 1e-9;
     }
     return SLOTGATE_RATE;
-}
-
-ALWAYS_INLINE bool is_still_ours(const struct stop *stop)
-{
-    return atomic_load_explicit(&stop->pace.slot->tag, memory_order_acquire) == stop->tag;
 }
 
 __attribute__((noinline)) static void undo(struct worker *worker, struct key_slot *slot,
@@ -305,8 +307,17 @@ ALWAYS_INLINE int decide(struct worker *worker, struct stop *stops, const slotga
     return SLOTGATE_OK;
 }
 
-int express_check(struct worker *worker, const slotgate_request *request,
-                  slotgate_decision *decision)
+__attribute__((noinline)) static struct key_slot *guess_global(struct worker *worker)
+{
+    uint64_t binding;
+    struct key_slot *slot = table_guess(table_home(worker, TIER_GLOBAL, GLOBAL_TAG), GLOBAL_TAG);
+    if (table_confirm(slot, GLOBAL_TAG, &binding))
+        worker->lanes[TIER_GLOBAL].slot = slot;
+    return slot;
+}
+
+__attribute__((flatten)) int express_check(struct worker *worker, const slotgate_request *request,
+                                           slotgate_decision *decision)
 {
     if (unlikely(!request_is_plainly_valid(request) || request->token_plan.data ||
                  request->user_plan.data))
@@ -317,8 +328,6 @@ int express_check(struct worker *worker, const slotgate_request *request,
         return EXPRESS_DECLINED;
     aim_at_text(worker, stops, STOP_USER, request->user);
     aim_at_text(worker, stops, STOP_CHANNEL, request->channel);
-    if (!worker->lanes[TIER_GLOBAL].is_empty)
-        aim(worker, stops, STOP_GLOBAL, GLOBAL_TAG);
     /* Read here, it overlaps the fetching. */
     if (unlikely(!clock_extrapolate(&worker->clock, &worker->now)))
         return EXPRESS_DECLINED;
@@ -327,6 +336,11 @@ int express_check(struct worker *worker, const slotgate_request *request,
         if (stops[at].home.mark)
             stops[at].pace.slot = table_guess(stops[at].home, stops[at].tag);
     }
+    struct lane *global = &worker->lanes[TIER_GLOBAL];
+    stops[STOP_GLOBAL].tag = GLOBAL_TAG;
+    stops[STOP_GLOBAL].pace.slot = global->slot;
+    if (unlikely(!global->slot) && !global->is_empty)
+        stops[STOP_GLOBAL].pace.slot = guess_global(worker);
     int result = decide(worker, stops, request, decision);
     worker_leave(worker);
     return result;

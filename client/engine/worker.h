@@ -25,7 +25,8 @@ struct sampler {
 struct lane {
     const struct policy_limit *limit; /* or NULL */
     uint64_t plain_binding;
-    bool is_empty; /* no key of the tier can be refused */
+    struct key_slot *slot; /* the global key's, once found: it is never freed */
+    bool is_empty;         /* no key of the tier can be refused */
 };
 
 struct worker {
