@@ -20,7 +20,7 @@
 enum {
     ROUND_US = 20000,
     ROUNDS_A_PASS = 50,       /* for a small table */
-    RELAXED_SLOTS_MAX = 2000, /* a round, which keeps an idle daemon near 1% of a core */
+    RELAXED_SLOTS_MAX = 1000, /* a round, which keeps an idle daemon near 1% of a core */
     PRESSED_SLOTS = 32768,
     SAMPLES_A_SECOND = 40000, /* of all workers together */
     SAMPLE_INTERVAL_LEAST_NS = 50000,
