@@ -68,3 +68,4 @@ tests_study_study_LDADD = metrics/libmetrics.la $(DAEMON_LIBS) -lm
 study: tests/study/study$(EXEEXT)
 	$(AM_V_at)tests/study/study $(STUDY)
 tests_unit_unit_SOURCES += tests/unit/edges.c
+tests_unit_unit_SOURCES += tests/unit/express.c
