@@ -54,8 +54,13 @@ def test_every_rule_passes_its_test_and_names_metrics_that_exist(daemon):
 
 def test_prometheus_scrapes_under_load_and_every_dashboard_query_has_data(daemon):
     began = datetime.now(timezone.utc) - timedelta(hours=6)
-    worker = daemon.start(CONFIG % began.strftime("%Y-%m-%d %H:%M")).worker()
-    assert worker.consume(user="ann", usage={"input_tokens": 500_000})
+    daemon.start(CONFIG % began.strftime("%Y-%m-%d %H:%M"), clock=began)
+    worker = daemon.worker()
+    # A forecast needs a history, so the day's use so far is played through.
+    for hour in range(7):
+        daemon.clock.set(began + timedelta(hours=hour))
+        assert worker.consume(user="ann", usage={"input_tokens": 70_000})
+        daemon.get("/healthz")
     assert worker.acquire(**CALL)
     ask = start_prometheus(daemon)
 
@@ -69,7 +74,7 @@ def test_prometheus_scrapes_under_load_and_every_dashboard_query_has_data(daemon
     enough = "count_over_time(up[1m]) >= 5"
     eventually(lambda: under_load(lambda: ask("query", query=enough)["result"]), 60)
     assert len(dashboard_queries()) > 20
-    assert empty_queries() == []
+    eventually(lambda: under_load(lambda: empty_queries() == []), 20)
     assert [target["health"] for target in ask("targets")["activeTargets"]] == ["up"]
     assert {rule["health"] for rule in ask("rules")["groups"][0]["rules"]} == {"ok"}
     promtool("check", "metrics", text=daemon.get("/metrics").text)
