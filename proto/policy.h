@@ -6,6 +6,7 @@
  * replaces the file. Records are 8-byte aligned, and profiles and address sets 64-byte aligned. */
 #pragma once
 
+#include "proto/address_set.h"
 #include "proto/calendar.h"
 #include "proto/geometry.h"
 #include "proto/key.h"
@@ -222,6 +223,12 @@ struct policy {
 static inline const void *policy_at(const struct policy *policy, policy_ref ref)
 {
     return (const char *)policy + ref;
+}
+
+/* Whether the address is in one of the policy's sets, which may be 0. */
+static inline bool policy_lists(const struct policy *policy, policy_ref set, struct address address)
+{
+    return set && address_set_contains(policy_at(policy, set), address);
 }
 
 uint64_t policy_hash(const struct policy *policy, const char *name, size_t size);

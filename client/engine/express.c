@@ -9,7 +9,6 @@
 #include "client/engine/call.h"
 #include "client/engine/express_windows.h"
 #include "proto/address_ipv4.h"
-#include "proto/address_set.h"
 #include "proto/hash.h"
 
 /* In the order that they are judged. */
@@ -65,11 +64,6 @@ ALWAYS_INLINE void aim_at_text(struct worker *worker, struct stop *stops, unsign
         aim(worker, stops, at, hash_text(&worker->policy->secret, text.data, text.size));
 }
 
-static bool is_in(const struct policy *policy, policy_ref set, struct address address)
-{
-    return set && address_set_contains(policy_at(policy, set), address);
-}
-
 ALWAYS_INLINE bool aim_at_ip(struct worker *worker, struct stop *stops, slotgate_text ip)
 {
     const struct policy *policy = worker->policy;
@@ -89,8 +83,9 @@ ALWAYS_INLINE bool aim_at_ip(struct worker *worker, struct stop *stops, slotgate
         aim(worker, stops, STOP_IP, hash_pair(&policy->secret, network.high, network.low));
     policy_ref blocked = atomic_load_explicit(&policy->blocked, memory_order_acquire);
     return likely(!(policy->allowed | policy->denied | blocked)) ||
-           !(is_in(policy, policy->denied, address) || is_in(policy, blocked, address) ||
-             is_in(policy, policy->allowed, address));
+           !(policy_lists(policy, policy->denied, address) ||
+             policy_lists(policy, blocked, address) ||
+             policy_lists(policy, policy->allowed, address));
 }
 
 struct found {

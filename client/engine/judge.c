@@ -2,7 +2,6 @@
 #include "client/engine/call.h"
 
 #include "client/error.h"
-#include "proto/address_set.h"
 #include "proto/tally.h"
 
 static bool refuses_nothing(const struct call *call)
@@ -133,11 +132,6 @@ __attribute__((noinline)) static int judge_limit(struct call *call, enum role ro
     return 0;
 }
 
-static bool is_listed(const struct call *call, policy_ref set)
-{
-    return set && address_set_contains(policy_at(call->worker->policy, set), call->address);
-}
-
 static void block(struct call *call, const struct party *party, uint32_t until)
 {
     uint64_t wait_ns =
@@ -151,12 +145,14 @@ __attribute__((noinline)) static bool screen(struct call *call, const struct par
     const struct worker *worker = call->worker;
     const struct policy *policy = worker->policy;
     const struct policy_entry *entry = party->entry;
-    bool is_allowed = party->tier == TIER_IP && is_listed(call, policy->allowed);
+    bool is_allowed =
+        party->tier == TIER_IP && policy_lists(policy, policy->allowed, call->address);
     if (call->mode == CALL_CONSUME)
         return !is_allowed;
     if (party->tier == TIER_IP &&
-        (is_listed(call, policy->denied) ||
-         is_listed(call, atomic_load_explicit(&policy->blocked, memory_order_acquire))))
+        (policy_lists(policy, policy->denied, call->address) ||
+         policy_lists(policy, atomic_load_explicit(&policy->blocked, memory_order_acquire),
+                      call->address)))
         block(call, party, FOREVER);
     if (policy->tiers[party->tier].deny_unknown && !(entry && entry->flags & ENTRY_LISTED) &&
         !is_allowed)

@@ -5,11 +5,6 @@
 
 enum { PROBES_MAX = 52, CHOOSY_PROBES = 4, HUMBLE_VACANCIES = 5 };
 
-static const struct pool *pool_of(const struct worker *worker, enum tier tier, unsigned kind)
-{
-    return &worker->policy->geometry.tables[tier].pools[kind];
-}
-
 /* A bit for each free block among the two windows from this one. */
 static uint32_t vacancies(struct pool_place home, uint64_t blocks_from_here)
 {

@@ -14,6 +14,11 @@ struct pool_place {
     char *block;
 };
 
+static inline const struct pool *pool_of(const struct worker *worker, enum tier tier, unsigned kind)
+{
+    return &worker->policy->geometry.tables[tier].pools[kind];
+}
+
 static inline uint32_t pool_extent_count(const struct pool *pool)
 {
     return atomic_load_explicit(&pool->extent_count, memory_order_acquire);

@@ -12,7 +12,7 @@ enum {
 static struct key_slot *find_by_marks(const struct worker *worker, enum tier tier, uint64_t tag,
                                       uint64_t *binding)
 {
-    const struct pool *pool = &worker->policy->geometry.tables[tier].pools[POOL_KEYS];
+    const struct pool *pool = pool_of(worker, tier, POOL_KEYS);
     for (uint32_t extents = pool_extent_count(pool); extents; extents--) {
         uint64_t index = pool_scale(tag, pool_size(pool, extents));
         const struct extent *extent = pool_extent_of(pool, &index);

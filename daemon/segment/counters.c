@@ -115,7 +115,7 @@ static void pass_over_cells(struct segment *segment, const struct count_visitor 
 {
     struct worker *worker = segment_worker(segment);
     for (enum tier tier = 0; tier < TIER_COUNT; tier++) {
-        const struct pool *pool = &worker->policy->geometry.tables[tier].pools[POOL_CELLS];
+        const struct pool *pool = pool_of(worker, tier, POOL_CELLS);
         for (uint32_t i = 0; i < pool_extent_count(pool); i++)
             pass_over_marks(worker, tier, &pool->extents[i], saving);
     }
@@ -331,7 +331,7 @@ void harvest_forget_tier(struct segment *segment, enum tier tier)
             (lease.state.phase == PHASE_OPEN || lease.state.phase == PHASE_ENDED))
             lease_drop_tier(worker, &lease, tier);
 
-    const struct pool *pool = &worker->policy->geometry.tables[tier].pools[POOL_KEYS];
+    const struct pool *pool = pool_of(worker, tier, POOL_KEYS);
     for (uint32_t i = 0; i < pool_extent_count(pool); i++) {
         struct key_slot *slots = worker_place(worker, pool->extents[i].blocks);
         for (uint32_t at = 0; at < pool->extents[i].count; at++) {

@@ -105,7 +105,7 @@ bool inspect_keys(struct segment *segment, enum tier tier, uint64_t *cursor, siz
     const struct worker *worker = segment_worker(segment);
     for (;; ++*cursor, slots--) {
         /* Looked up afresh, as `visit` may have brought the worker to another policy. */
-        const struct pool *pool = &worker->policy->geometry.tables[tier].pools[POOL_KEYS];
+        const struct pool *pool = pool_of(worker, tier, POOL_KEYS);
         uint64_t index = *cursor;
         if (index >= pool_size(pool, pool_extent_count(pool)))
             return false;

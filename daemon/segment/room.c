@@ -295,11 +295,6 @@ bool room_grow(struct segment *segment, enum tier tier, unsigned kind, uint64_t 
     return true;
 }
 
-static const struct pool *pool_of(const struct worker *worker, enum tier tier, unsigned kind)
-{
-    return &worker->policy->geometry.tables[tier].pools[kind];
-}
-
 uint64_t room_size(const struct worker *worker, enum tier tier, unsigned kind)
 {
     return size_of(pool_of(worker, tier, kind));

@@ -196,7 +196,7 @@ uint64_t sweep_slots(const struct worker *worker, enum tier tier, uint64_t *curs
     struct sweep sweep = {worker, tier, pressed, NULL, NULL};
     g_autoptr(GPtrArray) condemned = g_ptr_array_new();
     g_autoptr(GPtrArray) dead = g_ptr_array_new();
-    const struct pool *pool = &worker->policy->geometry.tables[tier].pools[POOL_KEYS];
+    const struct pool *pool = pool_of(worker, tier, POOL_KEYS);
     uint64_t size = pool_size(pool, pool_extent_count(pool));
     for (slots = MIN(slots, size); slots; slots--) {
         uint64_t index = *cursor = *cursor + 1 < size ? *cursor + 1 : 0;
