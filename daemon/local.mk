@@ -140,3 +140,4 @@ daemon_libdaemon_la_SOURCES += daemon/simulate/takings.c daemon/simulate/takings
 daemon_libdaemon_la_SOURCES += daemon/ledger/anchors.c daemon/ledger/anchors.h
 daemon_libdaemon_la_SOURCES += daemon/ledger/progress.c daemon/ledger/progress.h
 daemon_libdaemon_la_SOURCES += daemon/ledger/prune.c daemon/ledger/prune.h
+daemon_libdaemon_la_SOURCES += daemon/parts.c daemon/parts.h
