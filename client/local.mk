@@ -72,3 +72,4 @@ client_cli_slotgate_SOURCES += client/cli/top.c client/cli/top.h
 client_cli_slotgate_SOURCES += client/cli/top_view.c client/cli/top_view.h
 client_cli_slotgate_SOURCES += client/cli/watch.c client/cli/watch.h
 client_cli_slotgate_SOURCES += client/cli/events.c client/cli/events.h
+client_cli_slotgate_SOURCES += client/cli/backup.c client/cli/backup.h

@@ -141,3 +141,5 @@ daemon_libdaemon_la_SOURCES += daemon/ledger/anchors.c daemon/ledger/anchors.h
 daemon_libdaemon_la_SOURCES += daemon/ledger/progress.c daemon/ledger/progress.h
 daemon_libdaemon_la_SOURCES += daemon/ledger/prune.c daemon/ledger/prune.h
 daemon_libdaemon_la_SOURCES += daemon/parts.c daemon/parts.h
+daemon_libdaemon_la_SOURCES += daemon/control/backup.c daemon/control/backup.h
+daemon_libdaemon_la_SOURCES += daemon/ledger/snapshot.c daemon/ledger/snapshot.h

@@ -1,4 +1,5 @@
 /* Every command and flag, declared once: this table drives parsing, help and dispatch. */
+#include "client/cli/backup.h"
 #include "client/cli/call.h"
 #include "client/cli/check.h"
 #include "client/cli/command.h"
@@ -291,6 +292,11 @@ const struct command commands[] = {
      .flags = {token_flags, FLAGS(CSV), date_flags},
      .examples = "audit user 42\n",
      .run = call_audit, .show = show_audit},
+    {.name = "backup", .summary = "copy the ledger while it is in use",
+     .operands = {{NULL, "FILE", "file", PARAMETER_TEXT, "a new file, or - for stdout"}},
+     .required = 1,
+     .examples = "backup ledger-$(date +%F).db\nbackup - | gzip > ledger.db.gz\n",
+     .run = backup_run},
     {0},
 };
 /* clang-format on */

@@ -68,6 +68,9 @@ static void submit(void *context)
     case BOOKS_ASSIGN_TIER:
         ledger_assign_tier(ledger, question->argument, on_answer, question);
         break;
+    case BOOKS_CATCH_UP:
+        ledger_catch_up(ledger, on_answer, question);
+        break;
     case BOOKS_EVENTS:
         ledger_events(ledger, question->argument, on_answer, question);
         break;

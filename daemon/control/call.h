@@ -18,6 +18,7 @@ struct services {
     /* control_open sets these. */
     struct lane *loop, *lookups;
     struct roster *roster;
+    struct backup *backup;
     double started_at;
     struct event_log *events;
 };

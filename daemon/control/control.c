@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "daemon/alerts/history.h"
+#include "daemon/control/backup.h"
 #include "daemon/control/change.h"
 #include "daemon/control/handlers.h"
 #include "daemon/control/roster.h"
@@ -12,7 +13,7 @@ enum { CALLS_WAITING_MAX = 1024 }; /* for one thread */
 #define EXPIRY_INTERVAL_SECONDS 0.25
 
 enum right { MEMBER, ADMIN };
-enum place { ON_LOOP, ON_CHANGES, ON_LOOKUPS, ON_REPORTS, PLACE_COUNT };
+enum place { ON_LOOP, ON_CHANGES, ON_LOOKUPS, ON_REPORTS, ON_BACKUPS, PLACE_COUNT };
 
 struct route {
     enum right right;
@@ -49,6 +50,7 @@ static const struct route routes[] = {
     [SLOTGATE__REQUEST__CALL_EXPORT] = {ADMIN, ON_REPORTS, handle_export, NULL},
     [SLOTGATE__REQUEST__CALL_AUDIT] = {ADMIN, ON_REPORTS, handle_audit, NULL},
     [SLOTGATE__REQUEST__CALL_EVENTS] = {ADMIN, ON_REPORTS, handle_events, NULL},
+    [SLOTGATE__REQUEST__CALL_BACKUP] = {ADMIN, ON_BACKUPS, handle_backup, NULL},
 };
 
 struct control {
@@ -236,6 +238,7 @@ static void on_expiry_timer(struct ev_loop *loop G_GNUC_UNUSED, ev_timer *timer,
                             int events G_GNUC_UNUSED)
 {
     struct control *control = timer->data;
+    backup_expire(control->services.backup, control->lanes[ON_BACKUPS]);
     if (control->expiring || !rules_expiry_is_due(control->services.rules))
         return;
     control->expiring = control_run_change(control, run_expiry, end_expiry, control);
@@ -252,11 +255,13 @@ struct control *control_open(struct ev_loop *loop, const struct services *servic
     control->lanes[ON_CHANGES] = lane_open_thread("changes");
     control->lanes[ON_LOOKUPS] = lane_open_thread("lookups");
     control->lanes[ON_REPORTS] = lane_open_thread("reports");
+    control->lanes[ON_BACKUPS] = lane_open_thread("backups");
     control->services = *services;
     control->services.loop = control->lanes[ON_LOOP];
     control->services.lookups = control->lanes[ON_LOOKUPS];
     control->services.started_at = ev_time();
     control->services.roster = roster_new(control->services.segment);
+    control->services.backup = backup_new(&control->stopping);
     ev_timer_init(&control->expiry, on_expiry_timer, 0, EXPIRY_INTERVAL_SECONDS);
     control->expiry.data = control;
     ev_timer_start(loop, &control->expiry);
@@ -279,6 +284,7 @@ void control_close(struct control *control)
     /* The loop's lane goes last: the threads post to it. */
     for (int place = PLACE_COUNT - 1; place >= 0; place--)
         lane_close(control->lanes[place]);
+    backup_free(control->services.backup);
     roster_free(control->services.roster);
     g_free(control);
 }

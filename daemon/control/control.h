@@ -1,7 +1,8 @@
 /* Carries out the protocol's calls, whichever way they arrive. Use it from the loop.
  *
- * Only work of a fixed, small size runs on the loop. The rest runs on three threads: one for
- * changes, which so come one at a time and in order, one for look-ups and one for reports. */
+ * Only work of a fixed, small size runs on the loop. The rest runs on four threads: one for
+ * changes, which so come one at a time and in order, and one each for look-ups, reports and
+ * backups. */
 #pragma once
 
 #include <ev.h>

@@ -19,4 +19,5 @@ call_handler handle_overrides, handle_rules;
 call_handler handle_allow;
 call_handler handle_report, handle_export, handle_audit;
 call_handler handle_events;
+call_handler handle_backup;
 call_handler handle_reload;

@@ -14,6 +14,7 @@ enum job_kind {
     JOB_FIND_TOKEN,
     JOB_ASSIGN_TIER,
     JOB_STORE_EVENTS,
+    JOB_CATCH_UP,
     /* The reader's. They pass through the writer first, so that they see what has just ended. */
     JOB_REPORT,
     JOB_EXPORT,

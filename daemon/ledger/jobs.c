@@ -74,6 +74,11 @@ void ledger_run(struct ledger *ledger, ledger_work *work, ledger_done *done, voi
     ledger_submit(ledger, job);
 }
 
+void ledger_catch_up(struct ledger *ledger, ledger_done *done, void *context)
+{
+    ledger_submit(ledger, job_new(JOB_CATCH_UP, done, context));
+}
+
 void ledger_consume(struct ledger *ledger, const slotgate_request *request, const struct key *token,
                     const slotgate_usage *usage, ledger_done *done, void *context)
 {

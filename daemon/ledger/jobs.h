@@ -42,6 +42,8 @@ void ledger_run(struct ledger *ledger, ledger_work *work, ledger_done *done, voi
  * with other amounts. */
 void ledger_consume(struct ledger *ledger, const slotgate_request *request, const struct key *token,
                     const slotgate_usage *usage, ledger_done *done, void *context);
+/* Answers once the leases that have ended, and the counts of request quotas, are on disk. */
+void ledger_catch_up(struct ledger *ledger, ledger_done *done, void *context);
 /* Answers once a lease that has ended is on disk. */
 void ledger_await_lease(struct ledger *ledger, uint64_t segment_id, uint64_t serial,
                         ledger_done *done, void *context);

@@ -238,7 +238,8 @@ static void take_jobs(struct writer *writer, struct round *round)
            !begins_with_forget(&writer->waiting)) {
         GList *link = g_queue_pop_head_link(&writer->waiting);
         const struct job *job = link->data;
-        round->all_counts |= job->kind == JOB_REPORT && !job->query->page.cursor;
+        round->all_counts |=
+            job->kind == JOB_CATCH_UP || (job->kind == JOB_REPORT && !job->query->page.cursor);
         g_queue_push_tail_link(&round->jobs, link);
     }
 }

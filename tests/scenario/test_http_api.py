@@ -145,6 +145,7 @@ def test_bad_requests_change_nothing(api):
         ("user/ann/set", {"plan": "por"}, 400, "no plan"),
         ("set", {"tier": "user", "key": None, "plan": "pro"}, 400, "key takes"),
         ("user/ann/quota/add", {"amount": -5}, 400, "negative"),
+        ("backup", {}, 403, "only through the socket"),
         ("user/ann/allow", {}, 400, "only the ip tier"),
         ("ip/10.0.0.1/disallow", {}, 404, "ip.allow"),
     ]:

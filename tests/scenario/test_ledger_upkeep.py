@@ -25,7 +25,7 @@ def count(daemon, rows):
 
 
 def back_up(daemon, name):
-    query(daemon, "VACUUM INTO ?", str(daemon.folder / name))
+    daemon.command("backup", name)
 
 
 def restore(daemon, name):

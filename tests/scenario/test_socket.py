@@ -291,6 +291,7 @@ ADMIN_CALLS = [
     "report",
     "export",
     "audit",
+    "backup -",
     "usage token",
 ]
 
