@@ -7,6 +7,7 @@
 
 #include "daemon/log.h"
 #include "daemon/parts.h"
+#include "daemon/readiness.h"
 #include "daemon/simulate/simulate.h"
 
 #define DEFAULT_CONFIG SYSCONFDIR "/slotgate/slotgate.conf"
@@ -77,8 +78,10 @@ static bool serve(struct rules *rules, GError **error)
     if (!rules_config(rules)->path)
         log_line("there is no %s, so nothing is limited", DEFAULT_CONFIG);
     bool started = parts_open(&parts, rules, error);
-    if (started)
+    if (started) {
+        readiness_announce();
         ev_run(parts.loop, 0);
+    }
     parts_close(&parts);
     if (started)
         log_line("stopped; workers go on deciding in the segment");

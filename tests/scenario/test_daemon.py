@@ -3,6 +3,7 @@
 import re
 import shutil
 import signal
+import socket
 
 import pytest
 from harness import eventually
@@ -128,3 +129,13 @@ def test_workers_pass_no_limit_while_changes_race(daemon):
         assert daemon.metrics()
     total = sum(worker.receive().results["ok"] for worker in workers)
     assert total + admitted(workers[0], user="ann") == 110
+
+
+@pytest.mark.parametrize("prefix", ["", "@"])
+def test_a_service_manager_hears_when_it_is_ready(daemon, small_room, prefix):
+    name = f"{prefix}{daemon.folder}/notify"
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+        manager.bind(name.replace("@", "\0"))
+        daemon.environment["NOTIFY_SOCKET"] = name
+        daemon.start()
+        assert manager.recv(100, socket.MSG_DONTWAIT) == b"READY=1"
