@@ -14,7 +14,7 @@ dist_man_MANS =
 BUILT_SOURCES =
 CLEANFILES =
 TESTS =
-EXTRA_DIST = autogen.sh LICENSE README.md CHANGELOG.md docs
+EXTRA_DIST =
 
 include proto/local.mk
 include client/local.mk
@@ -24,3 +24,11 @@ include metrics/local.mk
 include daemon/local.mk
 include etc/local.mk
 include tests/local.mk
+
+# The tarball takes every file that git tracks, so no list needs to name them.
+dist-hook:
+	$(AM_V_at)$(srcdir)/etc/fill-tarball '$(srcdir)' '$(distdir)'
+
+# Inside distcheck: the unit tests, and the scenarios that need files from every folder.
+AM_DISTCHECK_CONFIGURE_FLAGS = SCENARIOS='test_backup or test_command or test_config or \
+	test_daemon or test_harness or test_ledger_versions or test_python.py or test_php.py'

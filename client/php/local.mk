@@ -12,6 +12,4 @@ client/php/slotgate.so: $(PHP_FILES) client/php/php_slotgate.h client/slotgate.h
 
 check_DATA += $(PHP_EXTENSION)
 CLEANFILES += client/php/slotgate.so
-EXTRA_DIST += $(PHP_FILES) client/php/php_slotgate.h client/php/config.m4
-EXTRA_DIST += client/php/stubs client/php/middleware
 bench: $(PHP_EXTENSION)

@@ -18,6 +18,3 @@ python: $(PYTHON_NATIVE)
 check_DATA += python
 bench: python
 CLEANFILES += $(PYTHON_NATIVE)
-EXTRA_DIST += client/python/native client/python/pyproject.toml client/python/setup.py \
-	client/python/MANIFEST.in $(wildcard $(srcdir)/client/python/slotgate/*.py*) \
-	client/python/slotgate/py.typed

@@ -5,7 +5,6 @@ console_files += daemon/console/dialog.js daemon/console/dom.js daemon/console/e
 console_files += daemon/console/format.js daemon/console/key.js daemon/console/limits.js
 console_files += daemon/console/live.js daemon/console/main.js daemon/console/parts.js
 console_files += daemon/console/poll.js daemon/console/rules.js daemon/console/usage.js
-EXTRA_DIST += $(console_files) daemon/console/embed
 nodist_daemon_libdaemon_la_SOURCES = daemon/console/files.c
 CLEANFILES += daemon/console/files.c
 

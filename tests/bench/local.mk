@@ -1,7 +1,6 @@
 # `make bench BENCH="--help"`. It times the library as users get it, so it installs a scratch copy.
 BENCH_FILES = $(srcdir)/tests/bench/*.c
 BENCH_ROOT = $(abs_builddir)/tests/bench/installed
-EXTRA_DIST += tests/bench
 
 .PHONY: bench
 bench: all
