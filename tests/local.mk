@@ -10,8 +10,7 @@ TESTS += tests/scenario/run
 check_PROGRAMS += tests/scenario/worker
 tests_scenario_worker_SOURCES = tests/scenario/worker.c
 tests_scenario_worker_LDADD = client/libslotgate.la $(JANSSON_LIBS)
-AM_TESTS_ENVIRONMENT = export SLOTGATE_BUILD='$(abs_builddir)';
-EXTRA_DIST += tests/scenario tests/run
+AM_TESTS_ENVIRONMENT = export SLOTGATE_BUILD='$(abs_builddir)' SLOTGATE_SCENARIOS='$(SCENARIOS)';
 
 # The scenarios that take long or need conda-forge.
 .PHONY: check-slow
@@ -48,7 +47,6 @@ tests_scenario_gate_probe_SOURCES = tests/scenario/gate_probe.c
 tests_scenario_gate_probe_LDADD = client/libslotgate.la -lpthread
 
 # `make replay REPLAY="/path/to/trace.csv"` drives a live daemon with a trace, and checks the outcome.
-EXTRA_DIST += tests/trace
 .PHONY: replay
 replay: all tests/scenario/worker$(EXEEXT)
 	$(AM_V_at)SLOTGATE_BUILD='$(abs_builddir)' PYTHONPATH='$(srcdir)/tests/scenario' /usr/bin/python3 -B \
@@ -69,3 +67,8 @@ study: tests/study/study$(EXEEXT)
 	$(AM_V_at)tests/study/study $(STUDY)
 tests_unit_unit_SOURCES += tests/unit/edges.c
 tests_unit_unit_SOURCES += tests/unit/express.c
+
+# As root: `make check-install INSTALL_FROM=packages` installs on a fresh system, and tries it.
+.PHONY: check-install
+check-install:
+	$(AM_TESTS_ENVIRONMENT) $(srcdir)/etc/prepare install && $(srcdir)/tests/install/run $(INSTALL_FROM)
