@@ -78,6 +78,8 @@ enum limit_flag {
     LIMIT_EACH_MODEL = 2,
     LIMIT_FROM_FIRST_USE = 4,
     LIMIT_PACE = 8, /* enforced, with a length code, and a burst of under 2^62 ticks */
+    LIMIT_HOST_SCOPE = 16,
+    LIMIT_SHARED = 32, /* by the hosts of a cluster, each of which needs a loan: see proto/loan.h */
 };
 
 struct policy_limit {

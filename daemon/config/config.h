@@ -116,6 +116,16 @@ struct config_defence {
     } attack;
 };
 
+struct config_cluster {
+    bool enabled;
+    const char *name; /* sets its keys apart from another cluster's in the same Redis */
+    const char *host; /* this host's name, for people */
+    /* Lending */
+    uint32_t reserve_per_million; /* of each rate, window and seat limit, for all hosts together */
+    uint32_t overdraft_per_million; /* likewise, and of each quota too */
+    uint64_t seats_lapse_ns;        /* how long a silent host's seats stay its own */
+};
+
 struct config {
     const char *path;                /* NULL when all is default */
     const char *socket, *state_dir;  /* absolute */
@@ -142,6 +152,7 @@ struct config {
     const struct config_downgrade *downgrades;
     size_t downgrade_count;
     struct config_notify notify;
+    struct config_cluster cluster;
 };
 
 /* `path` NULL gives all defaults. An error reads "FILE:LINE: what is wrong; what would be right",
