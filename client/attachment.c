@@ -13,7 +13,11 @@
 #include "client/error.h"
 #include "client/slotgate.h"
 
-enum { HUGE_PAGE_BYTES = 2 << 20 };
+enum {
+    HUGE_PAGE_BYTES = 2 << 20,
+    DAEMON_RECORDS = 32, /* workers leave these, or a daemon could not start among a full crowd */
+    USED_RECORD_STRIDE = 64,
+};
 
 static int cannot(const char *what, const char *path)
 {
@@ -210,18 +214,22 @@ bool attachment_lock_record(int file, uint32_t index, bool lock)
     return fcntl(file, F_OFD_SETLK, &byte) == 0;
 }
 
-static int lock_any_record(struct segment_header *header, int file)
+/* Records in use are tried last: they are free only if their thread has died unnoticed. A try walks
+ * the kernel's list of locks, so a worker makes only a few, spread out and different each time. */
+static int lock_any_record(const struct attachment *attachment, int file)
 {
-    /* Records in use are tried last: they are free only if their thread has died unnoticed. */
-    for (uint32_t tries = 0; tries < 2 * WORKERS_MAX; tries++) {
-        uint32_t index = tries % WORKERS_MAX;
-        if (tries < WORKERS_MAX && atomic_load(&header->workers[index].attached))
-            continue;
+    static _Atomic uint32_t searches;
+    uint32_t room = attachment->in_daemon ? WORKERS_MAX : WORKERS_MAX - DAEMON_RECORDS;
+    for (uint32_t index = 0; index < room; index++)
+        if (!atomic_load(&attachment->header->workers[index].attached) &&
+            attachment_lock_record(file, index, true))
+            return (int)index;
+    uint32_t stride = attachment->in_daemon ? 1 : USED_RECORD_STRIDE;
+    for (uint32_t index = ((uint32_t)getpid() + searches++) % stride; index < room; index += stride)
         if (attachment_lock_record(file, index, true))
             return (int)index;
-    }
     return error_set(SLOTGATE_ERROR_SYSTEM,
-                     "%d threads are attached, which is the most there can be", WORKERS_MAX);
+                     "%u threads are attached, which is the most there can be", room);
 }
 
 static void take_record(struct attachment *attachment, struct worker *worker, uint32_t index)
@@ -257,7 +265,7 @@ int attachment_join(struct attachment *attachment, struct worker *worker, void *
                     ? error_set(SLOTGATE_ERROR_NO_SEGMENT, "%s was replaced", attachment->path)
                     : attachment_refresh(attachment, worker);
     if (index == 0)
-        index = lock_any_record(attachment->header, file);
+        index = lock_any_record(attachment, file);
     if (index >= 0 && (*lock = mmap(NULL, 1, PROT_NONE, MAP_SHARED, file, 0)) == MAP_FAILED)
         index = cannot("map", attachment->path);
     if (index >= 0) {
