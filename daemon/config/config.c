@@ -205,6 +205,7 @@ struct config *config_load(const char *path, GError **error)
         defaults, {g_string_chunk_new(16384), g_ptr_array_new_with_free_func(g_free)}};
     struct config *config = &stored->config;
     config->zone = zone_utc();
+    config->tokens_by_name = g_hash_table_new(g_str_hash, g_str_equal);
     config_notify_default(&config->notify);
     section_http_default(&config->http);
     if (!path)
@@ -226,6 +227,7 @@ struct config *config_ref(struct config *config)
 static void clear_store(void *box)
 {
     struct stored_config *stored = box;
+    g_hash_table_unref(stored->config.tokens_by_name);
     g_string_chunk_free(stored->store.texts);
     g_ptr_array_unref(stored->store.blocks);
 }

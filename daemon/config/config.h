@@ -142,6 +142,7 @@ struct config {
     const struct config_plan *plans; /* in the order of their names */
     size_t plan_count;
     struct config_tier tiers[TIER_COUNT];
+    GHashTable *tokens_by_name; /* of struct config_key */
     struct config_networks allowed, denied;
     uint32_t ipv6_prefix;
     struct config_defence defence;

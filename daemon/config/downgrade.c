@@ -5,6 +5,8 @@
 #include "proto/amount.h"
 #include "proto/glob.h"
 
+enum { RULES_MAX = 1000 }; /* a request may be matched against each */
+
 #define FIELD(member) .offset = offsetof(struct config_downgrade, member)
 
 static const struct setting settings[] = {
@@ -82,8 +84,9 @@ static guint hash_rule(const void *item)
 bool section_downgrade(struct reader *reader, const config_setting_t *node, void *field,
                        GError **error)
 {
-    static const struct reader_list list = {sizeof(struct config_downgrade), read_rule, hash_rule,
-                                            equal_rules, "pair of from and at"};
+    static const struct reader_list list = {
+        sizeof(struct config_downgrade), read_rule,        hash_rule, equal_rules,
+        "pair of from and at",           .most = RULES_MAX};
     struct config *config = field;
     config->downgrades = reader_list(reader, node, &list, &config->downgrade_count, error);
     return config->downgrades != NULL;

@@ -7,7 +7,7 @@
 #include "daemon/config/suggest.h"
 #include "proto/hash.h"
 
-enum { WEIGHT_MAX = 1000000 };
+enum { WEIGHT_MAX = 1000000, KEYS_MAX = 2000000, MODEL_PATTERNS_MAX = 4096 };
 
 static void store_name(struct reader *reader, struct config_key *key, const struct key_name *name)
 {
@@ -119,7 +119,8 @@ static bool is_in_group(const struct config_key *key, GError **error)
 static bool read_models(struct reader *reader, const config_setting_t *node, void *field,
                         GError **error)
 {
-    static const struct reader_list list = {sizeof(const char *), .read_item = reader_name};
+    static const struct reader_list list = {sizeof(const char *), .read_item = reader_name,
+                                            .most = MODEL_PATTERNS_MAX};
     struct config_key *key = field;
     key->models.items = reader_list(reader, node, &list, &key->models.count, error);
     if (!key->models.items || !is_in_group(key, error))
@@ -202,10 +203,10 @@ static bool check_pool(GHashTable *pools, const char *pool, GError **error)
     return config_fail(error, "unknown pool \"%.128s\"; %s", pool, phrase);
 }
 
-static bool check_name(GHashTable *names, const char *name, GError **error)
+static bool note_name(GHashTable *names, const struct config_key *key, GError **error)
 {
-    return !name || g_hash_table_add(names, (void *)name) ||
-           config_fail(error, "two tokens are named \"%s\"; rename one", name);
+    return !key->name || g_hash_table_insert(names, (void *)key->name, (void *)key) ||
+           config_fail(error, "two tokens are named \"%s\"; rename one", key->name);
 }
 
 static bool check_group(GHashTable *sizes, const char *group, GError **error)
@@ -221,13 +222,12 @@ static bool check_group(GHashTable *sizes, const char *group, GError **error)
 static bool check_together(struct reader *reader, const config_setting_t *node,
                            const struct config_tier *tier, GError **error)
 {
-    g_autoptr(GHashTable) names = g_hash_table_new(g_str_hash, g_str_equal);
     g_autoptr(GHashTable) group_sizes = g_hash_table_new(g_str_hash, g_str_equal);
     g_autoptr(GHashTable) pools = pools_to_choose_from(&reader->config->tiers[TIER_POOL]);
     for (size_t i = 0; i < tier->key_count; i++) {
         const struct config_key *key = &tier->keys[i];
-        if (!check_name(names, key->name, error) || !check_pool(pools, key->pool, error) ||
-            !check_group(group_sizes, key->group, error))
+        if (!note_name(reader->config->tokens_by_name, key, error) ||
+            !check_pool(pools, key->pool, error) || !check_group(group_sizes, key->group, error))
             return reader_blame(reader, reader_item(node, i));
     }
     return true;
@@ -235,8 +235,8 @@ static bool check_together(struct reader *reader, const config_setting_t *node,
 
 bool section_keys(struct reader *reader, const config_setting_t *node, void *field, GError **error)
 {
-    static const struct reader_list list = {sizeof(struct config_key), read_key, hash_key,
-                                            equal_keys, "key"};
+    static const struct reader_list list = {
+        sizeof(struct config_key), read_key, hash_key, equal_keys, "key", .most = KEYS_MAX};
     struct config_tier *tier = field;
     tier->keys = reader_list(reader, node, &list, &tier->key_count, error);
     return tier->keys && check_together(reader, node, tier, error);

@@ -6,7 +6,7 @@
 #include "client/slotgate.h"
 #include "daemon/config/sections.h"
 
-enum { SECRET_MIN = 24, SECRET_MAX = 1024 };
+enum { SECRET_MIN = 24, SECRET_MAX = 1024, PROXIES_MAX = 10000 };
 
 static const char default_listen[] = "127.0.0.1:9477";
 
@@ -138,7 +138,8 @@ static bool read_proxy(struct reader *reader, const config_setting_t *node, void
 static bool read_proxies(struct reader *reader, const config_setting_t *node, void *field,
                          GError **error)
 {
-    static const struct reader_list list = {.item_size = sizeof(char *), .read_item = read_proxy};
+    static const struct reader_list list = {
+        .item_size = sizeof(char *), .read_item = read_proxy, .most = PROXIES_MAX};
     struct config_strings *proxies = field;
     proxies->items = reader_list(reader, node, &list, &proxies->count, error);
     return proxies->items;

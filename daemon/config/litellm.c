@@ -8,6 +8,9 @@
 #include "daemon/config/price_steps.h"
 #include "daemon/config/syntax.h"
 
+/* Over ten times the published file. Jansson takes up to 250 bytes for a value, however short. */
+enum { FILE_MIB_MAX = 32, VALUES_MAX = 1000000 };
+
 static const struct {
     const char *name;
     size_t offset;
@@ -178,13 +181,24 @@ static bool read_price(json_t *model, struct price *price)
            !has_placeholder_zeros(model, &price->steps[0]);
 }
 
+/* Marks inside texts are counted too. */
+static size_t most_values_in(const char *json)
+{
+    size_t count = 0;
+    for (; (json = strpbrk(json, ",[{")); json++)
+        count++;
+    return count;
+}
+
 bool litellm_read(const char *path,
                   void (*visit)(const char *model, const struct price *price, void *context),
                   void *context, GError **error)
 {
-    g_autoptr(GString) text = syntax_read_file(path, error);
+    g_autoptr(GString) text = syntax_read_file(path, FILE_MIB_MAX, error);
     if (!text)
         return false;
+    if (most_values_in(text->str) > VALUES_MAX)
+        return config_fail(error, "%s has over a million values; keep the models in use", path);
     json_error_t fault;
     json_t *models = json_loadb(text->str, text->len, 0, &fault), *model;
     /* Jansson's own message quotes the file, which by mistake may be one with secrets. */

@@ -9,7 +9,7 @@
 #include "daemon/config/sections.h"
 #include "proto/amount.h"
 
-enum { EMAIL_MAX = 254, URL_MAX = 2048, SECRET_MAX = 1024 };
+enum { EMAIL_MAX = 254, URL_MAX = 2048, SECRET_MAX = 1024, CHOICES_MAX = 64 };
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(CURLU, curl_url_cleanup)
 
@@ -111,7 +111,7 @@ static bool read_bits(struct reader *reader, const config_setting_t *node,
                       reader_function *read_number, unsigned *bits, GError **error)
 {
     size_t count;
-    struct reader_list list = {sizeof(int), .read_item = read_number};
+    struct reader_list list = {sizeof(int), .read_item = read_number, .most = CHOICES_MAX};
     const int *numbers = reader_list(reader, node, &list, &count, error);
     *bits = 0;
     for (size_t i = 0; numbers && i < count; i++)
@@ -144,12 +144,11 @@ static bool read_tiers(struct reader *reader, const config_setting_t *node, void
 static bool read_emails(struct reader *reader, const config_setting_t *node, void *field,
                         GError **error)
 {
-    static const struct reader_list list = {sizeof(const char *), .read_item = section_email};
+    static const struct reader_list list = {sizeof(const char *), .read_item = section_email,
+                                            .most = RULE_ADDRESSES_MAX};
     struct config_alert *rule = field;
     rule->emails = reader_list(reader, node, &list, &rule->email_count, error);
-    return rule->emails &&
-           (rule->email_count <= RULE_ADDRESSES_MAX ||
-            config_fail(error, "the most is %d addresses; use a mailing list", RULE_ADDRESSES_MAX));
+    return rule->emails != NULL;
 }
 
 static unsigned usual_kinds(void)
@@ -222,13 +221,12 @@ static bool asks_for_no_threshold(const struct config *config, const struct conf
 bool section_alerts(struct reader *reader, const config_setting_t *node, void *field,
                     GError **error)
 {
-    static const struct reader_list list = {sizeof(struct config_alert), .read_item = read_rule};
+    static const struct reader_list list = {sizeof(struct config_alert), .read_item = read_rule,
+                                            .most = ALERT_RULES_MAX};
     struct config_notify *notify = field;
     notify->rules = reader_list(reader, node, &list, &notify->rule_count, error);
     if (!notify->rules)
         return false;
-    if (notify->rule_count > ALERT_RULES_MAX)
-        return config_fail(error, "the most is %d entries", ALERT_RULES_MAX);
     for (size_t i = 0; i < notify->rule_count; i++) {
         if (asks_for_no_threshold(reader->config, &notify->rules[i])) {
             (void)config_fail(error, "no threshold is set for it to hear of; add at = \"80%%\";");

@@ -5,6 +5,8 @@
 #include "daemon/config/sections.h"
 #include "daemon/config/suggest.h"
 
+enum { PLANS_MAX = 10000 }; /* beyond this, their 32-bit ids would often clash */
+
 /* A list of thresholds reads as the one text that `set` gives. */
 static const char *value_of(struct reader *reader, const config_setting_t *member, GError **error)
 {
@@ -46,7 +48,8 @@ static bool read_limit(struct reader *reader, const config_setting_t *node, void
 static bool read_limits(struct reader *reader, const config_setting_t *node, void *field,
                         GError **error)
 {
-    static const struct reader_list list = {sizeof(struct config_limit), .read_item = read_limit};
+    static const struct reader_list list = {sizeof(struct config_limit), .read_item = read_limit,
+                                            .most = PROFILE_LIMITS_MAX};
     struct config_limits *limits = field;
     limits->items = reader_list(reader, node, &list, &limits->count, error);
     if (!limits->items)
@@ -78,8 +81,9 @@ static int compare_plans(const void *a, const void *b)
 
 bool section_plans(struct reader *reader, const config_setting_t *node, void *field, GError **error)
 {
-    static const struct reader_list list = {sizeof(struct config_plan), read_plan,
-                                            reader_hash_named, reader_equal_named, "plan"};
+    static const struct reader_list list = {
+        sizeof(struct config_plan), read_plan, reader_hash_named,
+        reader_equal_named,         "plan",    .most = PLANS_MAX};
     struct config *config = field;
     struct config_plan *plans = reader_list(reader, node, &list, &config->plan_count, error);
     if (plans)

@@ -4,6 +4,8 @@
 #include "daemon/config/sections.h"
 #include "proto/amount.h"
 
+enum { MODELS_MAX = 100000 };
+
 struct price_list {
     struct reader *reader;
     GArray *models;
@@ -49,14 +51,13 @@ static bool read_step(struct reader *reader, const config_setting_t *node, void 
 static bool read_above(struct reader *reader, const config_setting_t *node, void *field,
                        GError **error)
 {
-    static const struct reader_list list = {sizeof(struct price_step), .read_item = read_step};
+    static const struct reader_list list = {sizeof(struct price_step), .read_item = read_step,
+                                            .most = PRICE_STEPS_MAX - 1};
     struct price *price = field;
     size_t count;
     const struct price_step *steps = reader_list(reader, node, &list, &count, error);
     if (!steps)
         return false;
-    if (count >= PRICE_STEPS_MAX)
-        return config_fail(error, "too many steps; write at most %d", PRICE_STEPS_MAX - 1);
     for (size_t i = 0; i < count; i++) {
         if (steps[i].above_tokens <= price->steps[i].above_tokens)
             return config_fail(error, "each step's tokens must be above those of the one before");
@@ -92,8 +93,9 @@ static bool read_model(struct reader *reader, const config_setting_t *node, void
 static bool read_models(struct reader *reader, const config_setting_t *node, void *field,
                         GError **error)
 {
-    static const struct reader_list list = {sizeof(struct config_model), read_model,
-                                            reader_hash_named, reader_equal_named, "model"};
+    static const struct reader_list list = {
+        sizeof(struct config_model), read_model, reader_hash_named,
+        reader_equal_named,          "model",    .most = MODELS_MAX};
     struct config *config = field;
     config->models = reader_list(reader, node, &list, &config->model_count, error);
     return config->models != NULL;

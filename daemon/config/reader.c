@@ -130,6 +130,12 @@ void *reader_list(struct reader *reader, const config_setting_t *node,
                   const struct reader_list *list, size_t *count, GError **error)
 {
     size_t length = config_setting_is_list(node) ? (size_t)config_setting_length(node) : 1;
+    if (length > list->most) {
+        reader_blame(reader, reader_item(node, list->most));
+        (void)config_fail(error, "%s: the list has %zu items; write at most %zu",
+                          config_setting_name(node), length, list->most);
+        return NULL;
+    }
     char *items = reader_keep(reader, g_malloc0_n(MAX(length, 1), list->item_size));
     g_autoptr(GHashTable) seen = list->hash ? g_hash_table_new(list->hash, list->equal) : NULL;
     for (*count = 0; *count < length; ++*count) {

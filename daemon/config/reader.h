@@ -30,6 +30,7 @@ struct reader_list {
     GHashFunc hash;
     GEqualFunc equal;
     const char *what;
+    size_t most; /* items */
 };
 
 bool reader_group(struct reader *reader, const config_setting_t *node, const struct setting *table,

@@ -9,9 +9,12 @@
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 
 enum {
-    FILE_BYTES_MAX = 64 << 20, /* also of a config with all that it includes */
+    MIB = 1 << 20,
+    CONFIG_MIB_MAX = 256,  /* with all that it includes */
+    VALUES_MAX = 10000000, /* libconfig takes over 100 bytes for each, however short */
     INCLUDE_DEPTH_MAX = 8,
     INCLUDES_MAX = 10000,
     NESTING_MAX = 12,
@@ -32,7 +35,7 @@ struct walk {
     enum place place;
     bool comma_waits; /* it is written only if another item follows */
     struct bracket brackets[NESTING_MAX + 1];
-    unsigned nesting, include_depth, includes;
+    unsigned nesting, include_depth, includes, values;
     size_t bytes;
 };
 
@@ -48,28 +51,36 @@ static bool fail_at(struct syntax_origin origin, const char *problem, GError **e
     return config_fail(error, "%s:%u: %s", origin.path, origin.line, problem);
 }
 
-GString *syntax_read_file(const char *path, GError **error)
+/* Stops at the first sign of a fault, so that the wrong file is refused without being read. */
+static const char *read_text(FILE *file, size_t most_bytes, GString *text, bool *too_large)
+{
+    char block[16384];
+    struct stat status;
+    *too_large = fstat(fileno(file), &status) == 0 && (size_t)status.st_size > most_bytes;
+    for (size_t size; !*too_large && (size = fread(block, 1, sizeof block, file));) {
+        if (memchr(block, 0, size))
+            return "it holds zero bytes, as UTF-16 does; save it as UTF-8";
+        g_string_append_len(text, block, (gssize)size);
+        *too_large = text->len > most_bytes;
+    }
+    return ferror(file) ? g_strerror(errno) : NULL;
+}
+
+GString *syntax_read_file(const char *path, unsigned most_mib, GError **error)
 {
     g_autoptr(GString) text = g_string_new(NULL);
+    bool too_large = false;
     FILE *file = fopen(path, "re");
-    int failure = file ? 0 : errno;
-    if (file) {
-        char block[16384];
-        for (size_t size;
-             text->len <= FILE_BYTES_MAX && (size = fread(block, 1, sizeof block, file));)
-            g_string_append_len(text, block, (gssize)size);
-        failure = ferror(file) ? errno : 0;
+    const char *problem =
+        file ? read_text(file, (size_t)most_mib * MIB, text, &too_large) : g_strerror(errno);
+    if (file)
         (void)fclose(file);
-    }
-    const char *problem = failure                      ? g_strerror(failure)
-                          : text->len > FILE_BYTES_MAX ? "it is over 64 MiB"
-                          : strlen(text->str) != text->len
-                              ? "it holds zero bytes, as UTF-16 does; save it as UTF-8"
-                              : NULL;
-    if (problem) {
+    if (too_large)
+        (void)config_fail(error, "cannot read %s: it is over %u MiB", path, most_mib);
+    else if (problem)
         (void)config_fail(error, "cannot read %s: %s", path, problem);
+    if (too_large || problem)
         return NULL;
-    }
     if (g_str_has_prefix(text->str, "\xef\xbb\xbf"))
         g_string_erase(text, 0, 3);
     return g_steal_pointer(&text);
@@ -295,13 +306,11 @@ static bool include(struct walk *walk, struct cursor *cursor, GError **error)
 
     g_autofree char *written = g_strndup(start + 1, (size_t)(cursor->at - start) - 2);
     g_autofree char *path = syntax_resolve_path(written, cursor->origin.path);
-    g_autoptr(GString) text = syntax_read_file(path, error);
+    g_autoptr(GString) text = syntax_read_file(path, CONFIG_MIB_MAX, error);
     if (!text) {
         g_prefix_error(error, "%s:%u: ", cursor->origin.path, cursor->origin.line);
         return false;
     }
-    if ((walk->bytes += text->len) > FILE_BYTES_MAX)
-        return fail_at(cursor->origin, "the included files are over 64 MiB together", error);
     walk->include_depth++;
     bool walked = walk_text(walk, path, text, error);
     walk->include_depth--;
@@ -311,6 +320,9 @@ static bool include(struct walk *walk, struct cursor *cursor, GError **error)
 static bool walk_text(struct walk *walk, const char *path, const GString *text, GError **error)
 {
     struct cursor cursor = {text->str, {g_string_chunk_insert(walk->syntax->paths, path), 1}};
+    if ((walk->bytes += text->len) > (size_t)CONFIG_MIB_MAX * MIB)
+        return config_fail(error, "%s: with this file the config is over %d MiB", path,
+                           CONFIG_MIB_MAX);
     if (walk->syntax->origins->len == 0)
         g_array_append_val(walk->syntax->origins, cursor.origin);
     while (skip_blanks_and_comments(&cursor, error)) {
@@ -322,6 +334,11 @@ static bool walk_text(struct walk *walk, const char *path, const GString *text, 
                 return false;
         } else if ((problem = copy_token(walk, &cursor))) {
             return fail_at(cursor.origin, problem, error);
+        } else if ((walk->values += after_value(walk)) > VALUES_MAX) {
+            return fail_at(cursor.origin,
+                           "the config has over 10 million values; put keys on plans, and list "
+                           "only those that differ from their tier's default",
+                           error);
         }
     }
     return false;
@@ -333,7 +350,7 @@ bool syntax_prepare(struct syntax *syntax, const char *path, GError **error)
         (struct syntax){g_string_new(NULL), g_array_new(FALSE, FALSE, sizeof(struct syntax_origin)),
                         g_string_chunk_new(256)};
     struct walk walk = {.syntax = syntax};
-    g_autoptr(GString) text = syntax_read_file(path, error);
+    g_autoptr(GString) text = syntax_read_file(path, CONFIG_MIB_MAX, error);
     if (!text || !walk_text(&walk, path, text, error))
         return false;
     if (walk.nesting)

@@ -25,4 +25,4 @@ struct syntax_origin syntax_origin_of(const struct syntax *syntax, unsigned line
 /* An absolute form of `path`, as written in the file at `written_in`. For g_free. */
 char *syntax_resolve_path(const char *path, const char *written_in);
 /* A file's bytes less any byte-order mark, or NULL. For g_string_free. */
-GString *syntax_read_file(const char *path, GError **error);
+GString *syntax_read_file(const char *path, unsigned most_mib, GError **error);

@@ -11,7 +11,7 @@ struct tier_draft {
     uint32_t capacity; /* of an extra tier */
 };
 
-enum { EXTRA_CAPACITY = 10000 };
+enum { EXTRA_CAPACITY = 10000, NETWORKS_MAX = 2000000 };
 
 static bool parse_unknown(const char *text, void *field, GError **error)
 {
@@ -43,7 +43,8 @@ static bool read_network(struct reader *reader G_GNUC_UNUSED, const config_setti
 static bool read_networks(struct reader *reader, const config_setting_t *node,
                           struct config_networks *networks, GError **error)
 {
-    static const struct reader_list list = {sizeof(struct network), .read_item = read_network};
+    static const struct reader_list list = {sizeof(struct network), .read_item = read_network,
+                                            .most = NETWORKS_MAX};
     networks->items = reader_list(reader, node, &list, &networks->count, error);
     return networks->items != NULL;
 }

@@ -281,7 +281,11 @@ static void tell_alerts(const struct change *change)
 bool change_commit(struct change *change, GError **error)
 {
     bool repeated = false;
-    if (!policy_check_override(rules_config(change->call->services->rules), change->record, error))
+    const struct rules *rules = change->call->services->rules;
+    bool is_new = override_is_empty(change->previous) && !override_is_empty(change->record);
+    if (!policy_check_override(rules_config(rules), change->record, error) ||
+        (is_new &&
+         !policy_check_room(rules_config(rules), rules_overrides(rules), change->record, error)))
         return call_blame_input(error);
     if (!change_store(change, &repeated, error) || !apply(change, repeated, error))
         return false;

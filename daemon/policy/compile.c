@@ -10,6 +10,8 @@
 #include "daemon/tiers.h"
 #include "proto/address_set.h"
 
+enum { CHANGED_KEYS_MAX = 2000000, CHANGED_NETWORKS_MAX = 10000 };
+
 static bool check_plan(const struct config *config, const char *plan, GError **error)
 {
     if (config_find_plan(config, plan))
@@ -54,6 +56,37 @@ bool policy_check_override(const struct config *config, const struct override *r
     return !record->limits || profile_parse_limits(config, record->limits, limits, &count, error);
 }
 
+static size_t count_networks(const struct config *config, const struct overrides *overrides,
+                             enum override_kind kind)
+{
+    size_t count = 0;
+    for (const struct override *record = overrides_first(overrides, kind); record;
+         record = overrides_next(overrides, record))
+        count += !entry_takes(config, record);
+    return count;
+}
+
+bool policy_check_room(const struct config *config, const struct overrides *overrides,
+                       const struct override *record, GError **error)
+{
+    bool is_network = record->kind == OVERRIDE_NETWORK || record->kind == OVERRIDE_ALLOWED;
+    size_t keys =
+        overrides_count(overrides, OVERRIDE_KEY) + overrides_count(overrides, OVERRIDE_NETWORK);
+    if (entry_takes(config, record) && keys >= CHANGED_KEYS_MAX)
+        g_set_error(error, POLICY_ERROR, 0,
+                    "%d keys have an admin's changes, which is the most; `forget` or `unblock` "
+                    "some, or pass plans with requests",
+                    CHANGED_KEYS_MAX);
+    else if (!entry_takes(config, record) && is_network &&
+             count_networks(config, overrides, record->kind) >= CHANGED_NETWORKS_MAX)
+        g_set_error(error, POLICY_ERROR, 0,
+                    "an admin's list has at most %d networks; move some to the config's ip.%s",
+                    CHANGED_NETWORKS_MAX, record->kind == OVERRIDE_NETWORK ? "deny" : "allow");
+    else
+        return true;
+    return false;
+}
+
 static char *subject_of(const struct override *record)
 {
     if (record->kind != OVERRIDE_KEY || record->tier == TIER_GLOBAL)
@@ -96,21 +129,24 @@ static policy_ref write_networks(struct writer *writer, const struct network *ne
     return ref;
 }
 
-/* The file's networks, and those of the admin's records of one kind. */
-static policy_ref write_joined(struct writer *writer, struct config_networks file,
+/* The admin's networks of one kind, and with those that are allowed, the file's. */
+static policy_ref write_joined(struct writer *writer, const struct config *config,
                                const struct overrides *overrides, enum override_kind kind)
 {
     g_autoptr(GArray) networks = g_array_new(FALSE, FALSE, sizeof(struct network));
-    g_array_append_vals(networks, file.items, (guint)file.count);
+    if (kind == OVERRIDE_ALLOWED)
+        g_array_append_vals(networks, config->allowed.items, (guint)config->allowed.count);
     for (const struct override *record = overrides_first(overrides, kind); record;
          record = overrides_next(overrides, record))
-        g_array_append_vals(networks, &record->network, 1);
+        if (!entry_takes(config, record))
+            g_array_append_vals(networks, &record->network, 1);
     return write_networks(writer, (struct network *)networks->data, networks->len);
 }
 
-static void write_blocked(struct writer *writer, const struct overrides *overrides)
+static void write_blocked(struct writer *writer, const struct config *config,
+                          const struct overrides *overrides)
 {
-    policy_ref set = write_joined(writer, (struct config_networks){0}, overrides, OVERRIDE_NETWORK);
+    policy_ref set = write_joined(writer, config, overrides, OVERRIDE_NETWORK);
     /* Release: a reader sees the old set or the whole new one, whenever the daemon is killed. */
     if (!writer->failed)
         atomic_store_explicit(&writer->policy->blocked, set, memory_order_release);
@@ -153,7 +189,7 @@ static void write_defaults(struct writer *writer, const struct config *config,
 static void write_settings(struct writer *writer, const struct config *config,
                            const struct overrides *overrides)
 {
-    policy_ref allowed = write_joined(writer, config->allowed, overrides, OVERRIDE_ALLOWED);
+    policy_ref allowed = write_joined(writer, config, overrides, OVERRIDE_ALLOWED);
     policy_ref denied = write_networks(writer, config->denied.items, config->denied.count);
     struct policy *policy = writer->policy;
     policy->allowed = allowed;
@@ -177,7 +213,7 @@ static struct policy *compile(const struct config *config, const struct override
     write_settings(&writer, config, overrides);
     routing_write(&writer, config);
     entries_write(&writer, config, overrides);
-    write_blocked(&writer, overrides);
+    write_blocked(&writer, config, overrides);
     writer.policy->ban_count = (uint32_t)overrides_ban_count(overrides);
     struct policy *policy = writer_copy_out(&writer);
     if (!policy)
@@ -206,10 +242,10 @@ bool policy_amend(struct policy *policy, const struct config *config,
         return false;
     g_auto(Writer) writer;
     writer_begin_amending(&writer, policy);
-    if (record->kind == OVERRIDE_KEY)
-        entry_amend(&writer, config, record);
+    if (entry_takes(config, record))
+        entry_amend(&writer, config, overrides, record);
     else if (record->kind == OVERRIDE_NETWORK)
-        write_blocked(&writer, overrides);
+        write_blocked(&writer, config, overrides);
     else
         write_mode(policy, config, record);
     policy->ban_count = (uint32_t)overrides_ban_count(overrides);

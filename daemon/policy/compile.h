@@ -16,10 +16,14 @@ struct policy *policy_compile(const struct config *config, const struct override
 bool policy_check_override(const struct config *config, const struct override *record,
                            GError **error);
 
+/* Whether the overrides may have this record, which they now lack, as well. */
+bool policy_check_room(const struct config *config, const struct overrides *overrides,
+                       const struct override *record, GError **error);
+
 /* Applies one record, which may be empty, after overrides_put, while workers read the policy.
  * `config` is the one that it was compiled from. The time does not depend on the number of keys; a
- * network's block rebuilds the set of blocked networks. Returns false, with no change that a reader
- * can see, if this needs policy_compile: the spare room is spent, the record is a tier's default,
- * attack mode begins or ends, or it does not pass policy_check_override. */
+ * block of more than one caller rebuilds the set of blocked networks. Returns false, with no change
+ * that a reader can see, if this needs policy_compile: the spare room is spent, the record is a
+ * tier's default, attack mode begins or ends, or it does not pass policy_check_override. */
 bool policy_amend(struct policy *policy, const struct config *config,
                   const struct overrides *overrides, const struct override *record);

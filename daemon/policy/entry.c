@@ -64,10 +64,53 @@ static void choose_profile(struct writer *writer, const struct config *config,
     entry->source = entry->profile ? SOURCE_FILE : SOURCE_DEFAULT;
 }
 
-static void write_entry(struct writer *writer, const struct config *config, enum tier tier,
-                        struct policy_text name, uint32_t file_number, const struct override *admin)
+bool entry_takes(const struct config *config, const struct override *record)
+{
+    const struct network *network = &record->network;
+    return record->kind == OVERRIDE_KEY ||
+           (record->kind == OVERRIDE_NETWORK &&
+            network->prefix == (address_is_ipv4(network->first) ? 128 : config->ipv6_prefix));
+}
+
+/* A key that an entry is written for. */
+struct keyed {
+    const struct config *config;
+    const struct overrides *overrides;
+    enum tier tier;
+    struct key_name name;
+    const struct override *admin; /* the key's own record, or NULL */
+};
+
+static struct keyed keyed_by(const struct config *config, const struct overrides *overrides,
+                             const struct override *record)
+{
+    struct keyed keyed = {config, overrides, record->tier, record->name, record};
+    if (record->kind == OVERRIDE_NETWORK) {
+        keyed.tier = TIER_IP;
+        key_name_of_network(&keyed.name, record->network.first, config->ipv6_prefix);
+        keyed.admin = overrides_find_key(overrides, TIER_IP, &keyed.name);
+    }
+    return keyed;
+}
+
+/* As with any network, the block lasts until the daemon lifts it. */
+static bool is_blocked_address(const struct keyed *keyed)
+{
+    if (keyed->tier != TIER_IP)
+        return false;
+    struct network network = {.prefix = (uint8_t)keyed->name.bytes[KEY_NETWORK_SIZE - 1]};
+    memcpy(&network.first, keyed->name.bytes, sizeof network.first);
+    return overrides_find_network(keyed->overrides, network);
+}
+
+static void write_entry(struct writer *writer, const struct keyed *keyed, struct policy_text name,
+                        uint32_t file_number)
 {
     static const struct config_key not_in_file;
+    static const struct override unchanged;
+    const struct config *config = keyed->config;
+    enum tier tier = keyed->tier;
+    const struct override *admin = keyed->admin ?: &unchanged;
     const struct config_key *file =
         file_number ? &config->tiers[tier].keys[file_number - 1] : &not_in_file;
     bool listed = file_number || override_is_set(admin);
@@ -83,7 +126,7 @@ static void write_entry(struct writer *writer, const struct config *config, enum
     choose_profile(writer, config, file, admin, entry);
     entry->flags = (listed ? ENTRY_LISTED : 0) | (low ? ENTRY_LOW_PRIORITY : 0);
     entry->anchor = admin->anchor ? admin->anchor : file->anchor;
-    entry->blocked_until = admin->blocked_until;
+    entry->blocked_until = is_blocked_address(keyed) ? FOREVER : admin->blocked_until;
     entry->cooldown_until_ms = admin->cooldown_until_ms;
     entry->user = write_owner(writer, TIER_USER, file->user, admin->user);
     entry->pool = write_owner(writer, TIER_POOL, file->pool, admin->pool);
@@ -96,7 +139,8 @@ static void write_entry(struct writer *writer, const struct config *config, enum
 static void make_indexes(struct writer *writer, const struct config *config,
                          const struct overrides *overrides)
 {
-    size_t counts[TIER_COUNT] = {0}, total = overrides_count(overrides, OVERRIDE_KEY);
+    size_t counts[TIER_COUNT] = {[TIER_IP] = overrides_count(overrides, OVERRIDE_NETWORK)};
+    size_t total = counts[TIER_IP] + overrides_count(overrides, OVERRIDE_KEY);
     for (const struct override *record = overrides_first(overrides, OVERRIDE_KEY); record;
          record = overrides_next(overrides, record))
         counts[record->tier]++;
@@ -114,22 +158,31 @@ static void make_indexes(struct writer *writer, const struct config *config,
 static void write_file_keys(struct writer *writer, const struct config *config, enum tier tier,
                             const struct overrides *overrides)
 {
-    static const struct override unchanged;
+    struct keyed keyed = {.config = config, .overrides = overrides, .tier = tier};
     for (size_t at = 0; at < config->tiers[tier].key_count; at++) {
         const struct config_key *key = &config->tiers[tier].keys[at];
-        struct key_name name = {.size = key->stored.size};
-        memcpy(name.bytes, key->stored.bytes, name.size);
-        const struct override *admin = overrides_find_key(overrides, tier, &name);
-        write_entry(writer, config, tier, writer_name(writer, name.bytes, name.size), at + 1,
-                    admin ? admin : &unchanged);
+        keyed.name.size = key->stored.size;
+        memcpy(keyed.name.bytes, key->stored.bytes, key->stored.size);
+        keyed.admin = overrides_find_key(overrides, tier, &keyed.name);
+        write_entry(writer, &keyed, writer_name(writer, keyed.name.bytes, keyed.name.size), at + 1);
     }
 }
 
-static void write_admin_key(struct writer *writer, const struct config *config,
-                            const struct override *record)
+static void write_admin_key(struct writer *writer, const struct keyed *keyed)
 {
-    struct policy_text name = writer_name(writer, record->name.bytes, record->name.size);
-    write_entry(writer, config, record->tier, name, 0, record);
+    write_entry(writer, keyed, writer_name(writer, keyed->name.bytes, keyed->name.size), 0);
+}
+
+static void write_admin_keys(struct writer *writer, const struct config *config,
+                             const struct overrides *overrides, enum override_kind kind)
+{
+    for (const struct override *record = overrides_first(overrides, kind); record;
+         record = overrides_next(overrides, record)) {
+        struct keyed keyed = keyed_by(config, overrides, record);
+        if (entry_takes(config, record) &&
+            !find_entry(writer->policy, keyed.tier, keyed.name.bytes, keyed.name.size))
+            write_admin_key(writer, &keyed);
+    }
 }
 
 void entries_write(struct writer *writer, const struct config *config,
@@ -138,21 +191,21 @@ void entries_write(struct writer *writer, const struct config *config,
     make_indexes(writer, config, overrides);
     for (enum tier tier = 0; tier < TIER_COUNT; tier++)
         write_file_keys(writer, config, tier, overrides);
-    for (const struct override *record = overrides_first(overrides, OVERRIDE_KEY); record;
-         record = overrides_next(overrides, record))
-        if (!find_entry(writer->policy, record->tier, record->name.bytes, record->name.size))
-            write_admin_key(writer, config, record);
+    write_admin_keys(writer, config, overrides, OVERRIDE_KEY);
+    write_admin_keys(writer, config, overrides, OVERRIDE_NETWORK);
 }
 
 /* An index cannot lose a word while it is read, so a key with nothing left to say of it keeps a
  * blank entry until the next compile. */
-void entry_amend(struct writer *writer, const struct config *config, const struct override *record)
+void entry_amend(struct writer *writer, const struct config *config,
+                 const struct overrides *overrides, const struct override *record)
 {
+    struct keyed keyed = keyed_by(config, overrides, record);
     const struct traced_entry *old =
-        find_entry(writer->policy, record->tier, record->name.bytes, record->name.size);
+        find_entry(writer->policy, keyed.tier, keyed.name.bytes, keyed.name.size);
     if (!old) {
         if (!override_is_empty(record))
-            write_admin_key(writer, config, record);
+            write_admin_key(writer, &keyed);
         return;
     }
     const struct policy_text texts[] = {old->entry.label, old->entry.user.name,
@@ -160,5 +213,5 @@ void entry_amend(struct writer *writer, const struct config *config, const struc
     for (size_t at = 0; at < G_N_ELEMENTS(texts); at++)
         writer_offer(writer, texts[at].bytes, texts[at].size);
     profile_offer(writer, old->entry.profile);
-    write_entry(writer, config, record->tier, old->entry.name, old->file_number, record);
+    write_entry(writer, &keyed, old->entry.name, old->file_number);
 }

@@ -6,7 +6,11 @@
 /* Writes each tier's index, with an entry for each key in the file or in the overrides. */
 void entries_write(struct writer *writer, const struct config *config,
                    const struct overrides *overrides);
-/* Replaces the entry of the record's key. */
-void entry_amend(struct writer *writer, const struct config *config, const struct override *record);
+/* Whether the record is of a key, or blocks exactly one caller. Such a block goes in the caller's
+ * entry, since the set of blocked networks is built anew at each change. */
+bool entry_takes(const struct config *config, const struct override *record);
+/* Replaces the entry that takes the record. */
+void entry_amend(struct writer *writer, const struct config *config,
+                 const struct overrides *overrides, const struct override *record);
 /* The key's e-mail address, which may be empty. */
 struct policy_text entry_contact(const struct policy_entry *entry);

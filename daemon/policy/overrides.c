@@ -168,6 +168,13 @@ const struct override *overrides_find_key(const struct overrides *overrides, enu
                          &(struct override){.kind = OVERRIDE_KEY, .tier = tier, .name = *name});
 }
 
+const struct override *overrides_find_network(const struct overrides *overrides,
+                                              struct network network)
+{
+    return g_tree_lookup(overrides->by_subject,
+                         &(struct override){.kind = OVERRIDE_NETWORK, .network = network});
+}
+
 const struct override *overrides_find_label(const struct overrides *overrides, const char *label,
                                             const struct override *after)
 {

@@ -135,6 +135,8 @@ bool override_parse_network(const char *text, size_t size, unsigned ipv6_prefix,
 /* NULL if there is none. Records that the collection gives out are valid until it next changes. */
 const struct override *overrides_find_key(const struct overrides *overrides, enum tier tier,
                                           const struct key_name *name);
+const struct override *overrides_find_network(const struct overrides *overrides,
+                                              struct network network);
 /* The tokens that the admin gave this label: the first if `after` is NULL, else the next. */
 const struct override *overrides_find_label(const struct overrides *overrides, const char *label,
                                             const struct override *after);

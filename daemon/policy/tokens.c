@@ -40,13 +40,11 @@ static void key_of_listed(const struct search *search, const struct config_key *
         key_from_text(key, search->secret, TIER_TOKEN, listed->text, strlen(listed->text));
 }
 
-static void search_labels(struct search *search, const char *label)
+static void search_labels(struct search *search, const char *label, const struct config_key *listed)
 {
     struct key key;
-    for (size_t at = 0; at < search->file->key_count; at++) {
-        if (g_strcmp0(search->file->keys[at].name, label) != 0)
-            continue;
-        key_of_listed(search, &search->file->keys[at], &key);
+    if (listed) {
+        key_of_listed(search, listed, &key);
         const struct override *admin = overrides_find_key(search->overrides, TIER_TOKEN, &key.name);
         if (!admin || !admin->label)
             note(search, &key);
@@ -65,7 +63,7 @@ static bool has_prefix(const char *digest, const struct prefix *prefix)
            (prefix->digits % 2 == 0 || ((digest[whole] ^ prefix->lowest.bytes[whole]) & 0xf0) == 0);
 }
 
-static void search_digests(struct search *search, const struct prefix *prefix)
+static void search_listed_digests(struct search *search, const struct prefix *prefix)
 {
     struct key key;
     for (size_t at = 0; at < search->file->key_count; at++) {
@@ -74,6 +72,11 @@ static void search_digests(struct search *search, const struct prefix *prefix)
             note(search, &key);
         }
     }
+}
+
+static void search_changed_digests(struct search *search, const struct prefix *prefix)
+{
+    struct key key;
     struct override start = {.kind = OVERRIDE_KEY, .tier = TIER_TOKEN, .name = prefix->lowest};
     const struct override *record = overrides_find_key(search->overrides, TIER_TOKEN, &start.name);
     if (!record)
@@ -107,13 +110,17 @@ enum token_match token_find(const struct config *config, const struct overrides 
     if (size == 0 || memchr(text, '\0', size))
         return TOKEN_UNKNOWN;
     g_autofree char *label = g_strndup(text, size);
-    search_labels(&search, label);
+    const struct config_key *listed = g_hash_table_lookup(config->tokens_by_name, label);
+    search_labels(&search, label, listed);
     bool by_label = search.match != TOKEN_UNKNOWN;
 
     struct prefix prefix = {search.found.name, 2 * KEY_DIGEST_SIZE};
     /* After a label, the whole digest is searched for a mention that knows the tag. */
-    if (by_label ? !search.found.tag : parse_prefix(text, size, &prefix))
-        search_digests(&search, &prefix);
+    if (by_label ? !search.found.tag : parse_prefix(text, size, &prefix)) {
+        if (!by_label || !listed || !has_prefix(listed->stored.bytes, &prefix))
+            search_listed_digests(&search, &prefix);
+        search_changed_digests(&search, &prefix);
+    }
 
     if (search.match == TOKEN_FOUND)
         *key = search.found;

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <math.h>
 #include <stdio.h>
+#include <sys/stat.h>
 
 #include "daemon/config/datetime.h"
 #include "daemon/log.h"
@@ -15,6 +16,7 @@ enum {
     CHUNK_BYTES = 1 << 18,
     CELL_BYTES_MAX = 1 << 20, /* in a column that is not used */
     ROWS_MAX = 50000000,
+    FILE_GIB_MAX = 8,
     DURATION_DAYS_MAX = 7,
     SPREADSHEET_DAY_OF_2020 = 43831,
     SPREADSHEET_DAY_OF_2050 = 54789,
@@ -261,10 +263,33 @@ static void refuse_day_numbers(struct reader *reader)
                  "dates, or write full Unix seconds");
 }
 
+static size_t count_lines(FILE *file, char *chunk)
+{
+    size_t lines = 0;
+    for (size_t size; lines <= ROWS_MAX && (size = fread(chunk, 1, CHUNK_BYTES, file));)
+        for (size_t at = 0; at < size; at++)
+            lines += chunk[at] == '\n';
+    rewind(file);
+    return lines;
+}
+
+/* Rows take gigabytes before they reach their limit. A pipe cannot be looked over first. */
+static void refuse_large_file(struct reader *reader, FILE *file, char *chunk)
+{
+    struct stat status;
+    if (fstat(fileno(file), &status) != 0 || status.st_size <= ROWS_MAX)
+        return;
+    if (status.st_size > (off_t)FILE_GIB_MAX << 30)
+        fail(reader, "the trace is over %d GiB; split it", FILE_GIB_MAX);
+    else if (count_lines(file, chunk) > ROWS_MAX)
+        fail(reader, "the trace has over %d lines; split it", ROWS_MAX);
+}
+
 static void read_file(struct reader *reader, FILE *file, const char *map)
 {
     static const char byte_order_mark[] = "\xef\xbb\xbf";
     g_autofree char *chunk = g_malloc0(CHUNK_BYTES);
+    refuse_large_file(reader, file, chunk);
     size_t size = read_chunk(reader, file, chunk);
     size_t start = g_str_has_prefix(chunk, byte_order_mark) ? strlen(byte_order_mark) : 0;
     if (reader->error || !header_find(&reader->header, reader->trace->path, chunk + start,
