@@ -2,6 +2,7 @@
 #include "daemon/control/rules.h"
 
 #include <ev.h>
+#include <malloc.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
@@ -48,6 +49,7 @@ static bool load(const struct rules *rules, struct loaded *loaded, GError **erro
 {
     bool defaults = rules->optional && !g_file_test(rules->path, G_FILE_TEST_EXISTS);
     struct config *config = config_load(defaults ? NULL : rules->path, error);
+    malloc_trim(0); /* parsing took several times what the config keeps */
     if (!config)
         return call_blame_input(error);
     if (!accounts_find_group("group", config->group, &loaded->group, error) ||
@@ -142,6 +144,7 @@ static bool publish(struct rules *rules, const struct config *config, GError **e
         return call_blame_input(error);
     bool published = segment_publish(rules->segment, policy, &needs, error);
     free(policy);
+    malloc_trim(0);
     if (published)
         rules->behind = false;
     return published;

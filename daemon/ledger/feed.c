@@ -3,7 +3,8 @@
 
 #include <ev.h>
 
-enum { SLICE_US = 2000 };
+/* A hash table resizes all at once, and one with a million tags would hold the loop up. */
+enum { SLICE_US = 2000, TAG_SHARDS = 64 };
 
 /* A struct key without the unused room of its names, since a whole table's keys may wait. */
 struct changed_key {
@@ -27,14 +28,19 @@ struct feed {
     GArray *followers; /* struct follower */
 
     GMutex lock;
-    GQueue waiting;                /* struct changed_key */
-    GHashTable *tags[TABLE_COUNT]; /* of those */
+    GQueue waiting;                             /* struct changed_key */
+    GHashTable *tags[TABLE_COUNT * TAG_SHARDS]; /* of those */
 };
+
+static GHashTable *tags_for(const struct feed *feed, unsigned tier, uint64_t tag)
+{
+    return feed->tags[tier * TAG_SHARDS + (tag >> 32) % TAG_SHARDS];
+}
 
 void feed_note(struct feed *feed, const struct key *key)
 {
     g_mutex_lock(&feed->lock);
-    if (g_hash_table_add(feed->tags[key->tier], GSIZE_TO_POINTER(key->tag))) {
+    if (g_hash_table_add(tags_for(feed, key->tier, key->tag), GSIZE_TO_POINTER(key->tag))) {
         uint16_t name_size = key->name.size, model_size = key->per_model ? key->model.size : 0;
         struct changed_key *changed = g_malloc(sizeof *changed + name_size + model_size);
         *changed = (struct changed_key){{.data = changed}, key->tag,  key->tier,
@@ -61,7 +67,8 @@ static bool take_key(struct feed *feed, struct key *key)
     GList *link = g_queue_pop_head_link(&feed->waiting);
     g_autofree struct changed_key *changed = link ? link->data : NULL;
     if (changed)
-        g_hash_table_remove(feed->tags[changed->tier], GSIZE_TO_POINTER(changed->tag));
+        g_hash_table_remove(tags_for(feed, changed->tier, changed->tag),
+                            GSIZE_TO_POINTER(changed->tag));
     g_mutex_unlock(&feed->lock);
     if (!changed)
         return false;
@@ -110,8 +117,8 @@ struct feed *feed_new(struct ev_loop *loop, struct segment *segment)
     feed->segment = segment;
     feed->followers = g_array_new(false, false, sizeof(struct follower));
     g_mutex_init(&feed->lock);
-    for (int tier = 0; tier < TABLE_COUNT; tier++)
-        feed->tags[tier] = g_hash_table_new(NULL, NULL);
+    for (size_t i = 0; i < G_N_ELEMENTS(feed->tags); i++)
+        feed->tags[i] = g_hash_table_new(NULL, NULL);
     ev_async_init(&feed->ready, on_ready);
     feed->ready.data = feed;
     ev_async_start(loop, &feed->ready);
@@ -125,8 +132,8 @@ void feed_free(struct feed *feed)
     ev_async_stop(feed->loop, &feed->ready);
     for (struct key key; take_key(feed, &key);)
         continue;
-    for (int tier = 0; tier < TABLE_COUNT; tier++)
-        g_hash_table_unref(feed->tags[tier]);
+    for (size_t i = 0; i < G_N_ELEMENTS(feed->tags); i++)
+        g_hash_table_unref(feed->tags[i]);
     g_mutex_clear(&feed->lock);
     g_array_unref(feed->followers);
     g_free(feed);

@@ -30,6 +30,7 @@ enum {
     MODEL_NAMES = 4096,
     DEFAULT_KEYS = 220000, /* of all tiers together */
     SAMPLED_MARKS = 2048,
+    COUNTED_MARKS = 2 << 20, /* of an extent: half a millisecond of the daemon's loop */
 };
 
 /* Rings beyond these few are added as keys get busy. */
@@ -325,7 +326,7 @@ static uint64_t estimate_taken(const struct worker *worker, const struct pool *p
 
 uint64_t room_used(const struct worker *worker, enum tier tier, unsigned kind)
 {
-    return estimate_taken(worker, pool_of(worker, tier, kind), UINT32_MAX);
+    return estimate_taken(worker, pool_of(worker, tier, kind), COUNTED_MARKS);
 }
 
 double room_fill(const struct worker *worker, enum tier tier, unsigned kind)

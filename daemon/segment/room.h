@@ -15,6 +15,7 @@ bool room_grow(struct segment *segment, enum tier tier, unsigned kind, uint64_t 
                GError **error);
 
 uint64_t room_size(const struct worker *worker, enum tier tier, unsigned kind);
+/* Exact up to two million blocks an extent, and beyond that an estimate. */
 uint64_t room_used(const struct worker *worker, enum tier tier, unsigned kind);
 /* The share in use, from a sample: blocks are spread by hash. */
 double room_fill(const struct worker *worker, enum tier tier, unsigned kind);
