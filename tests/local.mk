@@ -21,7 +21,11 @@ check-slow: all
 tests_unit_unit_SOURCES += tests/unit/address.c
 tests_unit_unit_SOURCES += tests/unit/render.c tests/unit/provider_usage.c tests/unit/forwarded.c
 
+# Runs a script that imports the scenarios' harness.
+WITH_HARNESS = SLOTGATE_BUILD='$(abs_builddir)' PYTHONPATH='$(srcdir)/tests/scenario' /usr/bin/python3 -B
+
 include tests/bench/local.mk
+include tests/torture/local.mk
 
 # clang-tidy over the C files that git knows, or over `make tidy TIDY=daemon/http`.
 TIDY = .
@@ -49,8 +53,7 @@ tests_scenario_gate_probe_LDADD = client/libslotgate.la -lpthread
 # `make replay REPLAY="/path/to/trace.csv"` drives a live daemon with a trace, and checks the outcome.
 .PHONY: replay
 replay: all tests/scenario/worker$(EXEEXT)
-	$(AM_V_at)SLOTGATE_BUILD='$(abs_builddir)' PYTHONPATH='$(srcdir)/tests/scenario' /usr/bin/python3 -B \
-		$(srcdir)/tests/trace/replay.py $(REPLAY)
+	$(AM_V_at)$(WITH_HARNESS) $(srcdir)/tests/trace/replay.py $(REPLAY)
 
 tests_unit_unit_SOURCES += tests/unit/forecast.c tests/study/study.c tests/study/study.h
 check_PROGRAMS += tests/scenario/skewed_load
@@ -72,3 +75,12 @@ tests_unit_unit_SOURCES += tests/unit/express.c
 .PHONY: check-install
 check-install:
 	$(AM_TESTS_ENVIRONMENT) $(srcdir)/etc/prepare install && $(srcdir)/tests/install/run $(INSTALL_FROM)
+check_PROGRAMS += tests/scenario/crowd
+tests_scenario_crowd_SOURCES = tests/scenario/crowd.c
+tests_scenario_crowd_LDADD = client/libslotgate.la -lpthread
+
+# `make scale SCALE="workers live_keys"` measures at a usual size and at ten times that.
+EXTRA_DIST += tests/scale
+.PHONY: scale
+scale: all tests/scenario/worker$(EXEEXT)
+	$(AM_V_at)$(WITH_HARNESS) $(srcdir)/tests/scale/run.py $(SCALE)

@@ -72,10 +72,10 @@ class Daemon:
             self.clock = Clock(self.folder / "clock", clock)
             self.environment.update(self.clock.environment())
         self.process = self.spawn([program("slotgated"), "-c", self.config], "daemon", **options)
-        eventually(self._answers, TIMEOUT_SECONDS)
+        eventually(self.answers, TIMEOUT_SECONDS)
         return self
 
-    def _answers(self):
+    def answers(self):
         assert self.process.poll() is None, f"slotgated ended:\n{self.log}"
         try:
             return self.get("/healthz")

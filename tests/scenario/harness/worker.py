@@ -95,7 +95,9 @@ class Worker:
     resume = partialmethod(send_signal, signal.SIGCONT)
 
     def has_ended(self, seconds=0):
-        return bool(select.select([self._handle], [], [], seconds)[0])
+        ending = select.poll()
+        ending.register(self._handle)
+        return bool(ending.poll(seconds * 1000))
 
     def kill(self):
         self.send_signal(signal.SIGKILL)
