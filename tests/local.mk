@@ -84,3 +84,4 @@ EXTRA_DIST += tests/scale
 .PHONY: scale
 scale: all tests/scenario/worker$(EXEEXT)
 	$(AM_V_at)$(WITH_HARNESS) $(srcdir)/tests/scale/run.py $(SCALE)
+tests_unit_unit_SOURCES += tests/unit/ids.c

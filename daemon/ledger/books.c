@@ -4,6 +4,8 @@
 #include "daemon/ledger/progress.h"
 #include "daemon/ledger/prune.h"
 
+enum { RECENT_IDS = 32768 };
+
 /* A change to the segment that waits on the transaction. */
 struct correction {
     struct key key;
@@ -27,7 +29,7 @@ struct books *books_new(struct database *database, struct segment *segment)
         .names = name_cache_new(database),
         .totals = totals_new(database, segment),
         .spending = spending_new(),
-        .ids = ids_new(database),
+        .ids = ids_new(database, RECENT_IDS),
         .serials = g_array_new(false, false, sizeof(uint64_t)),
         .repeats = g_array_new(false, false, sizeof(uint64_t)),
         .seen = g_hash_table_new(NULL, NULL),
@@ -90,7 +92,7 @@ void books_begin(struct books *books, int64_t now_ms, const struct zone *zone)
     database_begin_writing(books->database);
     if (!books->sure) {
         recall_last_batch(books);
-        ids_merge(books->ids);
+        ids_recall(books->ids);
     }
 }
 
@@ -151,6 +153,7 @@ bool books_commit(struct books *books, GError **error)
     if (!books->sure) {
         correct_counters(books, true, -1);
         name_cache_clear(books->names);
+        harvest_look_again(books->segment);
         return false;
     }
     if (books->counts.wrote)
@@ -286,7 +289,6 @@ static bool book_item(struct books *books, const struct booking *booking, int64_
     /* Equal estimates do not mean equal usage, and each may yet be settled. */
     else if (claims_id && !ids_claim(books->ids, &item, books->now_ms) && !booking->estimated)
         return false;
-    books->counts.ids += claims_id;
     add_charges(books, booking);
     entry_apportion(&item.entry, (struct charge *)books->charges->data, books->charges->len);
     books_add_item(books, &item);

@@ -17,7 +17,6 @@
 struct batch_counts {
     uint64_t items, estimated_items, late_settles, repeated_ids;
     uint64_t input_tokens, output_tokens, cost_nanodollars;
-    uint64_t ids;
     bool wrote;
 };
 

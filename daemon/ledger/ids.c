@@ -1,52 +1,30 @@
-/* Keeps the ids table. It has no index by age, which would double the cost of each id.
- *
- * Hashes fall all over the table, so each would cost a commit a page. New ids are appended to a
- * second table instead, found through a copy in memory, and merged in by the thousand. */
+/* Keeps the ids table. It has no index by age, which would double the cost of each id. */
 #include "daemon/ledger/ids.h"
 
+#include "daemon/ledger/new_ids.h"
 #include "proto/hash.h"
 
-enum { ID_LIFE_SECONDS = 7 * 86400, NEW_IDS_MAX = 8192 };
+enum { ID_LIFE_SECONDS = 7 * 86400, SWEPT_AT_LEAST = 1000, SWEPT_FOR_EACH_NEW = 4 };
 
 struct ids {
     struct database *database;
-    GHashTable *recent; /* struct recent_id, as a set: the copy of new_ids */
-    guint seed;         /* callers choose their ids */
+    struct id_filter *filter;
+    struct new_ids *recent;
+    int64_t unswept; /* put since the last upkeep */
 };
 
-struct recent_id {
-    struct usage_id id;
-    guint place;
-    int64_t booked_at;
-    struct id_record record;
-};
-
-static guint place_of(const void *recent)
-{
-    return ((const struct recent_id *)recent)->place;
-}
-
-static gboolean equal_ids(const void *a, const void *b)
-{
-    return memcmp(a, b, sizeof(struct usage_id)) == 0;
-}
-
-static struct recent_id recent_of(const struct ids *ids, const struct usage_id *id)
-{
-    return (struct recent_id){*id, .place = (guint)XXH3_64bits_withSeed(id, sizeof *id, ids->seed)};
-}
-
-struct ids *ids_new(struct database *database)
+struct ids *ids_new(struct database *database, unsigned recent_most)
 {
     struct ids *ids = g_new(struct ids, 1);
-    *ids = (struct ids){database, g_hash_table_new_full(place_of, equal_ids, g_free, NULL),
-                        g_random_int()};
+    struct id_filter *filter = id_filter_new();
+    *ids = (struct ids){database, filter, new_ids_new(database, filter, recent_most), 0};
     return ids;
 }
 
 void ids_free(struct ids *ids)
 {
-    g_hash_table_unref(ids->recent);
+    new_ids_free(ids->recent);
+    id_filter_free(ids->filter);
     g_free(ids);
 }
 
@@ -63,15 +41,23 @@ struct usage_id ids_of_item(const struct item *item)
     return id;
 }
 
+struct id_record ids_read_record(sqlite3_stmt *row, int column)
+{
+    return (struct id_record){
+        sqlite3_column_int64(row, column), sqlite3_column_int64(row, column + 1),
+        sqlite3_column_int64(row, column + 2), sqlite3_column_int64(row, column + 3)};
+}
+
 bool ids_find(struct ids *ids, const struct usage_id *id, int64_t now_ms, struct id_record *record)
 {
     struct database *database = ids->database;
-    struct recent_id wanted = recent_of(ids, id);
-    const struct recent_id *recent = g_hash_table_lookup(ids->recent, &wanted);
+    const struct new_id *recent = new_ids_find(ids->recent, id);
     if (recent && recent->booked_at >= oldest_alive(now_ms)) {
         *record = recent->record;
         return true;
     }
+    if (!id_filter_may_hold(ids->filter, id->hash))
+        return false;
     sqlite3_stmt *row = database_query(
         database,
         "SELECT input_tokens, output_tokens, cost, fingerprint FROM ids"
@@ -79,28 +65,18 @@ bool ids_find(struct ids *ids, const struct usage_id *id, int64_t now_ms, struct
         WITH(BLOB(id->hash, sizeof id->hash), INTEGER(id->scope), INTEGER(oldest_alive(now_ms))));
     if (!database_next(database, row))
         return false;
-    *record = (struct id_record){sqlite3_column_int64(row, 0), sqlite3_column_int64(row, 1),
-                                 sqlite3_column_int64(row, 2), sqlite3_column_int64(row, 3)};
+    *record = ids_read_record(row, 0);
     sqlite3_reset(row);
     return true;
 }
 
 void ids_put(struct ids *ids, const struct item *item, int64_t fingerprint, int64_t now_ms)
 {
-    struct usage_id id = ids_of_item(item);
     const struct booked_amounts *amounts = &item->entry.amounts;
-    const struct parameter *row =
-        WITH(BLOB(id.hash, sizeof id.hash), INTEGER(id.scope), INTEGER(now_ms / MS_PER_SECOND),
-             INTEGER(amounts->input_tokens), INTEGER(amounts->output_tokens),
-             INTEGER(amounts->cost), INTEGER(fingerprint));
-    database_change(ids->database, "INSERT INTO new_ids VALUES (?, ?, ?, ?, ?, ?, ?)", row);
-    struct recent_id recent = recent_of(ids, &id);
-    recent.booked_at = now_ms / MS_PER_SECOND;
-    recent.record = (struct id_record){amounts->input_tokens, amounts->output_tokens, amounts->cost,
-                                       fingerprint};
-    g_hash_table_add(ids->recent, g_memdup2(&recent, sizeof recent));
-    if (g_hash_table_size(ids->recent) >= NEW_IDS_MAX)
-        ids_merge(ids);
+    struct id_record record = {amounts->input_tokens, amounts->output_tokens, amounts->cost,
+                               fingerprint};
+    new_ids_add(ids->recent, &(struct new_id){ids_of_item(item), now_ms / MS_PER_SECOND, record});
+    ids->unswept++;
 }
 
 static bool has_amounts(const struct id_record *record, const struct booked_amounts *amounts)
@@ -144,28 +120,45 @@ void ids_correct(struct ids *ids, const struct item *estimate, const struct item
         ids_claim(ids, real, now_ms);
 }
 
-void ids_merge(struct ids *ids)
+void ids_recall(struct ids *ids)
 {
-    database_change(ids->database, "REPLACE INTO ids SELECT * FROM new_ids ORDER BY id, rowid",
-                    NULL);
-    database_change(ids->database, "DELETE FROM new_ids", NULL);
-    g_hash_table_remove_all(ids->recent);
+    id_filter_distrust(ids->filter);
+    new_ids_load(ids->recent);
 }
 
-void ids_sweep(struct database *database, struct id_sweep *sweep, int64_t count, int64_t now_ms)
+/* Looks at the next `count` ids or so, round and round. It deletes those that have expired, and
+ * shows the filter the rest. */
+static void sweep(struct ids *ids, int64_t count, int64_t oldest)
 {
-    uint8_t last[BOOKING_ID_SIZE];
-    memset(last, 0xff, sizeof last);
+    uint8_t first[BOOKING_ID_SIZE], hash[BOOKING_ID_SIZE] = {0}, last_expired[BOOKING_ID_SIZE];
+    bool any_expired = false, more;
+    id_filter_resume(ids->filter, first);
     sqlite3_stmt *row =
-        database_query(database, "SELECT id FROM ids WHERE id >= ? ORDER BY id LIMIT 1 OFFSET ?",
-                       WITH(BLOB(sweep->next, sizeof sweep->next), INTEGER(count)));
-    bool more = database_next(database, row) && database_copy(row, 0, last, sizeof last);
+        database_query(ids->database, "SELECT id, booked_at FROM ids WHERE id >= ? ORDER BY id",
+                       WITH(BLOB(first, sizeof first)));
+    while ((more = database_next(ids->database, row))) {
+        bool alive = sqlite3_column_int64(row, 1) >= oldest;
+        database_copy(row, 0, hash, sizeof hash);
+        if (!id_filter_reach(ids->filter, hash, count-- > 0))
+            break;
+        if (alive)
+            id_filter_add(ids->filter, hash);
+        else
+            memcpy(last_expired, hash, sizeof hash);
+        any_expired |= !alive;
+    }
     sqlite3_reset(row);
-    database_change(database, "DELETE FROM ids WHERE id BETWEEN ? AND ? AND booked_at < ?",
-                    WITH(BLOB(sweep->next, sizeof sweep->next), BLOB(last, sizeof last),
-                         INTEGER(oldest_alive(now_ms))));
-    if (more)
-        memcpy(sweep->next, last, sizeof last);
-    else
-        *sweep = (struct id_sweep){0};
+    if (!more)
+        id_filter_end_lap(ids->filter);
+    if (any_expired)
+        database_change(ids->database, "DELETE FROM ids WHERE id BETWEEN ? AND ? AND booked_at < ?",
+                        WITH(BLOB(first, sizeof first), BLOB(last_expired, sizeof last_expired),
+                             INTEGER(oldest)));
+}
+
+void ids_keep_up(struct ids *ids, int64_t now_ms)
+{
+    new_ids_move_some(ids->recent);
+    sweep(ids, SWEPT_AT_LEAST + SWEPT_FOR_EACH_NEW * ids->unswept, oldest_alive(now_ms));
+    ids->unswept = 0;
 }

@@ -16,17 +16,15 @@ struct id_record {
     int64_t fingerprint;
 };
 
-/* Where the search for expired ids has got to. Zero it to begin. */
-struct id_sweep {
-    uint8_t next[BOOKING_ID_SIZE];
-};
-
 struct ids;
 
-struct ids *ids_new(struct database *database);
+/* The latest `recent_most` or so are held in memory too. */
+struct ids *ids_new(struct database *database, unsigned recent_most);
 void ids_free(struct ids *ids);
 
 struct usage_id ids_of_item(const struct item *item);
+/* From four columns of a row, in the order of its fields. */
+struct id_record ids_read_record(sqlite3_stmt *row, int column);
 bool ids_find(struct ids *ids, const struct usage_id *id, int64_t now_ms, struct id_record *record);
 void ids_put(struct ids *ids, const struct item *item, int64_t fingerprint, int64_t now_ms);
 /* For a lease. Returns false if its id has been booked with these very amounts, and otherwise
@@ -36,8 +34,7 @@ bool ids_claim(struct ids *ids, const struct item *item, int64_t now_ms);
  */
 void ids_correct(struct ids *ids, const struct item *estimate, const struct item *real,
                  int64_t now_ms);
-/* Call it first of all, and after a rollback: until then the copy in memory is not to be trusted.
- */
-void ids_merge(struct ids *ids);
-/* Looks at the next `count` ids, round and round, and deletes those that have expired. */
-void ids_sweep(struct database *database, struct id_sweep *sweep, int64_t count, int64_t now_ms);
+/* Call it first of all, and after a rollback: until then what is in memory is not to be trusted. */
+void ids_recall(struct ids *ids);
+/* Call it now and then. It deletes expired ids faster than new ones come. */
+void ids_keep_up(struct ids *ids, int64_t now_ms);

@@ -21,7 +21,6 @@ enum {
     ROUND_LEASES = 32768,
     BACKLOG_LEASES = 2048, /* after a round with this many, the next begins at once */
     ROUND_JOBS = 1024,     /* each consume holds a lease until its round ends */
-    IDS_SWEPT_AT_LEAST = 1000,
     FINAL_ROUNDS = 64,
 };
 
@@ -42,9 +41,7 @@ struct writer {
     struct books *books;
     struct key_secret secret;
     GQueue patient; /* late settles whose estimate has not appeared yet */
-    struct id_sweep sweep;
     struct pruning pruning;
-    uint64_t unswept_ids;
     int64_t next_round_us, next_counts_us, gather_until_us;
     bool has_upkeep;
 };
@@ -140,9 +137,7 @@ static void take_from_segment(struct writer *writer, struct round *round)
     }
     if (due) {
         writer->next_counts_us = round->began_us + COUNTS_US;
-        ids_sweep(books->database, &writer->sweep, IDS_SWEPT_AT_LEAST + 4 * writer->unswept_ids,
-                  books->now_ms);
-        writer->unswept_ids = 0;
+        ids_keep_up(books->ids, books->now_ms);
     }
     if (due || writer->has_upkeep)
         writer->has_upkeep = keep_up(writer, round);
@@ -205,7 +200,6 @@ static void run_round(struct writer *writer, struct round *round)
     int64_t now_us = g_get_monotonic_time();
     writer->gather_until_us = now_us + MIN(now_us - committing_us, GATHER_US_MOST);
     feed_flush(books->feed);
-    writer->unswept_ids += books->counts.ids;
     note_round(writer, round, error);
 }
 

@@ -176,9 +176,16 @@ int harvest_consume(struct segment *segment, const slotgate_request *request,
     call.token = token;
     call.has_cost = usage->has_cost;
     call.cost_nanodollars = usage->has_cost ? usage->cost_nanodollars : 0;
+    uint64_t claimed = call.worker->record->leases_claimed;
     int result = usage_to_counts(usage, &call.counts);
     if (result == 0 && (result = call_decide(&call)) == 0)
         *serial = call.lease.record->serial;
+    segment->harvest_watch.claimed += call.worker->record->leases_claimed - claimed;
     worker_leave(call.worker);
     return result > 0 ? SLOTGATE_FULL : result;
+}
+
+void harvest_look_again(struct segment *segment)
+{
+    segment->harvest_watch.busy = true;
 }

@@ -41,9 +41,12 @@ void harvest_release(struct segment *segment, const uint64_t *serials, size_t co
 
 /* Charges usage to every limit of the request's keys, and leaves an ended lease to be harvested.
  * `token`, if not NULL, stands for the request's token. Returns as the library's calls do: an
- * error, or SLOTGATE_FULL, in which case nothing was charged. */
+ * error, or SLOTGATE_FULL, in which case nothing was charged. The lease is for harvest_lease: it
+ * gives harvest_leases no cause to search. */
 int harvest_consume(struct segment *segment, const slotgate_request *request,
                     const struct key *token, const slotgate_usage *usage, uint64_t *serial);
+/* Makes the next harvest_leases search, as it must when such a lease could not be booked. */
+void harvest_look_again(struct segment *segment);
 /* Corrects a live counter by `change`, for a late settle or a repeated id. A period that has ended
  * is left alone. `counter->amount` is not read. */
 void harvest_correct(struct segment *segment, const struct quota_amount *counter, int64_t change);
