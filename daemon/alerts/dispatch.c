@@ -110,8 +110,8 @@ static const char *operator_link(struct parcel *parcel, const struct config *con
 static void address_operators(struct outbox *outbox, struct parcel *parcel,
                               const struct config_notify *notify, GHashTable *seen)
 {
-    for (const struct config_alert *rule = notify->rules; rule < notify->rules + notify->rule_count;
-         rule++) {
+    for (size_t at = 0; at < notify->rule_count; at++) {
+        const struct config_alert *rule = &notify->rules[at];
         if (!audience_has_rule(rule, &parcel->alert))
             continue;
         if (rule->webhook && g_hash_table_add(seen, (void *)rule->webhook))
@@ -246,8 +246,8 @@ bool dispatch_is_crowded(const struct dispatch *dispatch, const struct alert *al
     size_t coming = dispatch->raised.length + dispatch->stored.length;
     bool crowded = entry && entry_contact(entry).size && audience_has_contact(notify, alert) &&
                    outbox_is_crowded(outbox, "", coming);
-    for (const struct config_alert *rule = notify->rules; rule < notify->rules + notify->rule_count;
-         rule++) {
+    for (size_t at = 0; at < notify->rule_count; at++) {
+        const struct config_alert *rule = &notify->rules[at];
         if (!audience_has_rule(rule, alert))
             continue;
         crowded |= rule->webhook && outbox_is_crowded(outbox, rule->webhook, coming);

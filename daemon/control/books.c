@@ -17,6 +17,7 @@ static Slotgate__Error__Code code_of(int result)
     case SLOTGATE_FULL:
         return SLOTGATE__ERROR__CODE__FULL;
     case SLOTGATE_ERROR_INVALID:
+    case SLOTGATE_ERROR_UNKNOWN_GROUP:
         return SLOTGATE__ERROR__CODE__INVALID;
     case SLOTGATE_ERROR_UNKNOWN_PLAN:
         return SLOTGATE__ERROR__CODE__UNKNOWN_PLAN;

@@ -19,10 +19,12 @@ static void describe_limits(struct call *call, struct config_limits limits, Slot
 static const struct config_profile *profile_in_file(const struct config_tier *tier,
                                                     const struct key_name *name)
 {
-    for (const struct config_key *key = tier->keys; key < tier->keys + tier->key_count; key++)
+    for (size_t i = 0; i < tier->key_count; i++) {
+        const struct config_key *key = &tier->keys[i];
         if (key->stored.size == name->size &&
             memcmp(key->stored.bytes, name->bytes, name->size) == 0)
             return &key->profile;
+    }
     return &tier->profile;
 }
 

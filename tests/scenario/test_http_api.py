@@ -102,6 +102,7 @@ def test_answers_are_the_commands(daemon, api):
     assert api("user/ann") == daemon.json("usage", "user", "ann")
     assert api("report?by=user") == daemon.json("report", "--by", "user")
     assert api("check", {"token_name": "ci", "requests": 3})["reason"] == "too_large"
+    assert "group" in api("check", {"group": "none"}, status=400)["error"]["message"]
     assert api("overrides") == daemon.json("overrides")
     assert api("user/caf%C3%A9%FF")["key"] == "café\\xff"
     change = {"amount": "$1", "id": "once"}
