@@ -107,8 +107,8 @@ enum hold_flag { HOLD_SPILLS = 1 /* into the next hold */, HOLD_IS_SPILL = 2 };
 union hold_status {
     _Atomic uint64_t bits;
     struct {
-        segment_ref cell;
-        uint8_t generation;
+        _Atomic segment_ref cell; /* these two stay, but a swap of `bits` writes them */
+        _Atomic uint8_t generation;
         _Atomic uint8_t done[STEP_COUNT];
     };
 };

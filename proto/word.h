@@ -3,6 +3,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 
 #include "proto/vocabulary.h"
 
@@ -11,14 +12,21 @@ typedef union {
     volatile uint64_t halves[2];
 } shared_word;
 
+/* ThreadSanitizer sees no assembly, and guards a word by a lock that a swap of half would pass. */
+#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
+#define WORD_BY_X86
+#endif
+
 /* An acquire load. */
 static inline uint128 word_load(shared_word *word)
 {
-#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
+#ifdef WORD_BY_X86
     /* Intel and AMD promise that this is atomic on every processor with AVX. */
     __extension__ uint64_t halves __attribute__((vector_size(16)));
     __asm__ volatile("movdqa %1, %0" : "=x"(halves) : "m"(word->bits) : "memory");
     return (uint128)halves[1] << 64 | halves[0];
+#elif defined(__SANITIZE_THREAD__)
+    return __atomic_load_n(&word->bits, __ATOMIC_ACQUIRE); /* a swap would hide races */
 #else
     return __sync_val_compare_and_swap(&word->bits, 0, 0);
 #endif
@@ -53,7 +61,7 @@ static inline uint128 word_of_halves(struct word_halves halves)
  */
 static inline struct word_halves word_load_halves(shared_word *word)
 {
-#ifdef __x86_64__
+#ifdef WORD_BY_X86
     uint64_t low = __atomic_load_n(&word->halves[0], __ATOMIC_ACQUIRE);
     return (struct word_halves){low, __atomic_load_n(&word->halves[1], __ATOMIC_ACQUIRE)};
 #else
@@ -65,10 +73,27 @@ static inline struct word_halves word_load_halves(shared_word *word)
 static inline bool word_swap_halves(shared_word *word, struct word_halves expected,
                                     struct word_halves desired)
 {
-#ifdef __x86_64__
+#ifdef WORD_BY_X86
     if (__builtin_expect(expected.high == desired.high, 1))
         return __sync_bool_compare_and_swap(&word->halves[0], expected.low, desired.low);
 #endif
     return __sync_bool_compare_and_swap(&word->bits, word_of_halves(expected),
                                         word_of_halves(desired));
+}
+
+/* As memcpy and memset, in relaxed steps of 8 bytes, for memory that another may be touching. */
+typedef uint64_t __attribute__((may_alias)) any_half;
+
+static inline void word_copy(void *to, const void *from, size_t size)
+{
+    for (size_t i = 0; i < size / sizeof(any_half); i++)
+        __atomic_store_n((any_half *)to + i,
+                         __atomic_load_n((const any_half *)from + i, __ATOMIC_RELAXED),
+                         __ATOMIC_RELAXED);
+}
+
+static inline void word_clear(void *to, size_t size)
+{
+    for (size_t i = 0; i < size / sizeof(any_half); i++)
+        __atomic_store_n((any_half *)to + i, 0, __ATOMIC_RELAXED);
 }

@@ -70,7 +70,7 @@ static void write_sample(const struct call *call, uint32_t weight)
     struct sample *sample = &header->samples[number % SAMPLES_MAX];
     atomic_exchange(&sample->number, 0);
     size_t start = offsetof(struct sample, weight);
-    memcpy((char *)sample + start, (char *)&made + start, sizeof made - start);
+    word_copy((char *)sample + start, (char *)&made + start, sizeof made - start);
     atomic_store_explicit(&sample->number, number + 1, memory_order_release);
 }
 

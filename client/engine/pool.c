@@ -1,8 +1,6 @@
 /* Claims and frees blocks. */
 #include "client/engine/pool.h"
 
-#include <string.h>
-
 enum { PROBES_MAX = 52, CHOOSY_PROBES = 4, HUMBLE_VACANCIES = 5 };
 
 /* A bit for each free block among the two windows from this one. */
@@ -67,6 +65,6 @@ void pool_free(const struct worker *worker, enum tier tier, unsigned kind, void 
     _Atomic uint8_t *mark = block ? pool_mark_of(worker, tier, kind, block) : NULL;
     if (!mark)
         return;
-    memset(block, 0, pool_block_bytes(kind));
+    word_clear(block, pool_block_bytes(kind)); /* table_confirm may be looking */
     atomic_store_explicit(mark, MARK_FREE, memory_order_release);
 }

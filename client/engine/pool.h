@@ -55,10 +55,9 @@ static inline uint64_t pool_scale(uint64_t hash, uint64_t size)
 }
 
 /* A bit for each of the MARK_WINDOW marks from `marks` that equals `mark`. It is only a hint. */
-__attribute__((no_sanitize("thread"))) static inline uint32_t
-pool_match(const _Atomic uint8_t *marks, uint8_t mark)
+static inline uint32_t pool_match(const _Atomic uint8_t *marks, uint8_t mark)
 {
-#ifdef __SSE2__
+#if defined(__SSE2__) && !defined(__SANITIZE_THREAD__)
     __m128i window = _mm_loadu_si128((const void *)marks);
     return (uint32_t)_mm_movemask_epi8(_mm_cmpeq_epi8(window, _mm_set1_epi8((char)mark)));
 #else

@@ -50,9 +50,9 @@ GHashTable *reap_guarded_leases(const struct worker *worker)
 
 static void free_if_orphaned_extension(const struct worker *worker, struct lease *extension)
 {
-    uint64_t serial = extension->record->requests;
     if (extension->state.phase != PHASE_EXTENSION)
         return;
+    uint64_t serial = extension->record->requests;
     if (lease_index_of(serial) < lease_room(worker)) {
         struct lease parent = lease_at(worker, lease_index_of(serial));
         if (parent.state.phase != PHASE_FREE && parent.state.phase != PHASE_EXTENSION &&

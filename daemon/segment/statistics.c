@@ -71,7 +71,7 @@ static bool read_sample(struct sample *shared, uint64_t number, struct decision_
     struct sample sample;
     if (shared->number != number + 1)
         return false;
-    memcpy(&sample, shared, sizeof sample);
+    word_copy(&sample, shared, sizeof sample);
     atomic_thread_fence(memory_order_acquire);
     if (shared->number != number + 1 || sample.reason >= REASON_COUNT || sample.tier >= TIER_COUNT)
         return false;
