@@ -32,3 +32,7 @@ dist-hook:
 # Inside distcheck: the unit tests, and the scenarios that need files from every folder.
 AM_DISTCHECK_CONFIGURE_FLAGS = SCENARIOS='test_backup or test_command or test_config or \
 	test_daemon or test_harness or test_ledger_versions or test_python.py or test_php.py'
+
+# Make this first, to then make one program alone.
+.PHONY: generated
+generated: $(BUILT_SOURCES)

@@ -85,3 +85,10 @@ EXTRA_DIST += tests/scale
 scale: all tests/scenario/worker$(EXEEXT)
 	$(AM_V_at)$(WITH_HARNESS) $(srcdir)/tests/scale/run.py $(SCALE)
 tests_unit_unit_SOURCES += tests/unit/ids.c
+include tests/fuzz/local.mk
+
+check_PROGRAMS += tests/threads/threads
+tests_threads_threads_SOURCES = tests/threads/main.c tests/threads/host.c tests/threads/host.h
+tests_threads_threads_LDADD = daemon/libdaemon.la
+tests_threads_threads_LDFLAGS = \
+	-Wl,--wrap=attachment_open,--wrap=attachment_open_own,--wrap=attachment_close
