@@ -7,6 +7,11 @@
 
 enum { CONSUME_TIMEOUT_MS = 10000 };
 
+/* A ConsumeResponse with an empty `consumed`. A worker that has just woken finds the unpacker's
+ * code and its own heap out of the cache. */
+static const char booked_answer[LINK_ANSWER_SIZE_LEAST] = {
+    2 << 3 | PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED, 0};
+
 static int send_consume(slotgate *gate, Slotgate__Consume *consume)
 {
     int *descriptor = gate_connection(gate);
@@ -15,12 +20,13 @@ static int send_consume(slotgate *gate, Slotgate__Consume *consume)
     Slotgate__ConsumeRequest request = SLOTGATE__CONSUME_REQUEST__INIT;
     request.consume = consume;
 
-    struct link link = {.open = *descriptor >= 0, .descriptor = *descriptor};
+    struct link link = {
+        .open = *descriptor >= 0, .descriptor = *descriptor, .usual_answer = booked_answer};
     ProtobufCMessage *message;
     int result = exchange_call(&link, gate_socket_path(gate), &request.base, CONSUME_TIMEOUT_MS,
                                &slotgate__consume_response__descriptor, &message);
     *descriptor = link.open ? link.descriptor : -1;
-    if (result < 0)
+    if (result < 0 || !message)
         return result;
     const Slotgate__ConsumeResponse *response = (Slotgate__ConsumeResponse *)message;
     result = exchange_result(response->error, response->consumed);

@@ -3,6 +3,7 @@
 
 #include <endian.h>
 #include <errno.h>
+#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -15,12 +16,18 @@ uint32_t frame_body_size(const uint8_t header[FRAME_HEADER_SIZE])
 
 uint8_t *frame_pack(const ProtobufCMessage *message, size_t most, size_t *size)
 {
+    return frame_pack_with(message, most, NULL, size);
+}
+
+uint8_t *frame_pack_with(const ProtobufCMessage *message, size_t most, uint8_t *spare, size_t *size)
+{
     size_t body_size = protobuf_c_message_get_packed_size(message);
     if (body_size > most) {
         errno = EMSGSIZE;
         return NULL;
     }
-    uint8_t *frame = malloc(FRAME_HEADER_SIZE + body_size);
+    bool fits = spare && FRAME_HEADER_SIZE + body_size <= FRAME_SPARE_SIZE;
+    uint8_t *frame = fits ? spare : malloc(FRAME_HEADER_SIZE + body_size);
     if (!frame)
         return NULL;
     uint32_t header = htobe32((uint32_t)body_size);

@@ -13,9 +13,6 @@
 #include "proto/frame.h"
 #include "proto/vocabulary.h"
 
-/* A tag and a length. That is all of a consume's answer, so it is read with its header. */
-enum { ANSWER_SIZE_LEAST = 2 };
-
 uint64_t link_deadline_ns(uint32_t timeout_ms)
 {
     struct timespec now;
@@ -131,9 +128,11 @@ static size_t receive_some(const struct link *link, uint8_t *bytes, size_t least
 enum link_result link_send(struct link *link, const ProtobufCMessage *request, uint64_t deadline_ns)
 {
     size_t size;
-    uint8_t *frame = frame_pack(request, FRAME_REQUEST_MAX, &size);
+    uint8_t spare[FRAME_SPARE_SIZE];
+    uint8_t *frame = frame_pack_with(request, FRAME_REQUEST_MAX, spare, &size);
     bool sent = frame && send_all(link, frame, size, deadline_ns);
-    free(frame);
+    if (frame != spare)
+        free(frame);
     return sent ? LINK_OK : fail(link, LINK_NOT_SENT);
 }
 
@@ -142,7 +141,7 @@ static ProtobufCMessage *receive_body(const struct link *link,
                                       size_t start_size, uint64_t deadline_ns)
 {
     size_t size = frame_body_size(start), done = start_size - FRAME_HEADER_SIZE;
-    if (size < ANSWER_SIZE_LEAST || size > FRAME_RESPONSE_MAX) {
+    if (size < LINK_ANSWER_SIZE_LEAST || size > FRAME_RESPONSE_MAX) {
         errno = EPROTO;
         return NULL;
     }
@@ -163,8 +162,14 @@ static ProtobufCMessage *receive_body(const struct link *link,
 enum link_result link_receive(struct link *link, const ProtobufCMessageDescriptor *kind,
                               ProtobufCMessage **response, uint64_t deadline_ns)
 {
-    uint8_t start[FRAME_HEADER_SIZE + ANSWER_SIZE_LEAST];
+    uint8_t start[FRAME_HEADER_SIZE + LINK_ANSWER_SIZE_LEAST];
     size_t size = receive_some(link, start, FRAME_HEADER_SIZE, sizeof start, deadline_ns);
+    if (size == sizeof start && link->usual_answer &&
+        frame_body_size(start) == LINK_ANSWER_SIZE_LEAST &&
+        memcmp(start + FRAME_HEADER_SIZE, link->usual_answer, LINK_ANSWER_SIZE_LEAST) == 0) {
+        *response = NULL;
+        return LINK_OK;
+    }
     *response = size ? receive_body(link, kind, start, size, deadline_ns) : NULL;
     return *response ? LINK_OK : fail(link, LINK_NOT_ANSWERED);
 }

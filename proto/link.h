@@ -5,10 +5,16 @@
 #include <protobuf-c/protobuf-c.h>
 #include <stdbool.h>
 
+/* A tag and a length. That is all of a consume's answer, so it is read with its header. */
+enum { LINK_ANSWER_SIZE_LEAST = 2 };
+
 /* Zeroed, it is closed. */
 struct link {
     bool open;
     int descriptor;
+    /* NULL, or an answer of LINK_ANSWER_SIZE_LEAST bytes that its caller knows by sight. That one
+     * is not unpacked: it gives LINK_OK and no response. */
+    const char *usual_answer;
 };
 
 /* After a failure errno says why (ETIMEDOUT at the deadline), and the link is closed. */

@@ -1,6 +1,8 @@
 /* A job on its way from the loop, through the writer and perhaps the reader, and back. */
 #pragma once
 
+#include <stdalign.h>
+
 #include "daemon/ledger/jobs.h"
 #include "daemon/ledger/outcome.h"
 
@@ -22,13 +24,18 @@ enum job_kind {
     JOB_EVENTS,
 };
 
+enum { JOB_ROOM_BYTES = 256 };
+
 struct job {
     GList link; /* its place in whichever queue holds it */
     enum job_kind kind;
     int64_t submitted_us; /* monotonic */
     ledger_done *done;
     void *context;
-    GSList *owned; /* the copies that it points to */
+    /* The copies that it points to: in `room`, which is enough for most consumes, or `owned`. */
+    alignas(max_align_t) char room[JOB_ROOM_BYTES];
+    size_t room_used;
+    GSList *owned;
 
     union {
         struct {

@@ -18,13 +18,23 @@ void job_move_all(GQueue *to, GQueue *from)
         g_queue_push_tail_link(to, link);
 }
 
+static void *allot(struct job *job, size_t size)
+{
+    size_t start = job->room_used;
+    if (size > sizeof job->room - start) {
+        job->owned = g_slist_prepend(job->owned, g_malloc(size));
+        return job->owned->data;
+    }
+    job->room_used += (size + alignof(max_align_t) - 1) & -alignof(max_align_t);
+    return job->room + start;
+}
+
 void *job_keep(struct job *job, const void *bytes, size_t size)
 {
     if (!bytes)
         return NULL;
-    char *copy = memcpy(g_malloc(size + 1), bytes, size);
+    char *copy = memcpy(allot(job, size + 1), bytes, size);
     copy[size] = '\0';
-    job->owned = g_slist_prepend(job->owned, copy);
     return copy;
 }
 
