@@ -110,7 +110,7 @@ static size_t journal_bytes(const struct totals *totals)
     return totals->journal->len * sizeof(struct stored_change);
 }
 
-void totals_merge(struct totals *totals)
+size_t totals_merge(struct totals *totals)
 {
     sqlite3_stmt *row = database_query(totals->database, "SELECT changes FROM total_changes", NULL);
     while (database_next(totals->database, row)) {
@@ -121,6 +121,7 @@ void totals_merge(struct totals *totals)
     database_change(totals->database, "DELETE FROM total_changes WHERE number", NULL);
     sum_changes(totals, totals->journal->data, journal_bytes(totals));
     g_array_set_size(totals->journal, 0);
+    return g_hash_table_size(totals->changes);
 }
 
 void totals_set(struct totals *totals, const struct charge *total)

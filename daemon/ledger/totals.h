@@ -18,8 +18,8 @@ void totals_add(struct totals *totals, const struct charge *charge);
 void totals_set(struct totals *totals, const struct charge *total);
 /* With every change so far. `counter->amount` is not read. */
 int64_t totals_get(struct totals *totals, const struct charge *counter);
-/* Has this transaction bring the totals table up to date. */
-void totals_merge(struct totals *totals);
+/* Has this transaction bring the totals table up to date. Returns how many counters change. */
+size_t totals_merge(struct totals *totals);
 /* Ends each transaction. */
 void totals_write(struct totals *totals, const struct zone *zone);
 

@@ -18,6 +18,10 @@ enum {
     /* A worker can find its lease ended a moment before the keeper has finished ending it. */
     LATE_PATIENCE_US = 100000,
     GATHER_US_MOST = 5000,
+    CALLER_US = 10, /* about what it takes to answer a busy caller and read its next call */
+    SHARE_LEAST = 32,
+    MERGE_US_A_COUNTER = 100, /* some fifty times what merging it takes */
+    MERGE_PAUSE_US_MOST = 2000000,
     ROUND_LEASES = 32768,
     BACKLOG_LEASES = 2048, /* after a round with this many, the next begins at once */
     ROUND_JOBS = 1024,     /* each consume holds a lease until its round ends */
@@ -42,14 +46,15 @@ struct writer {
     struct key_secret secret;
     GQueue patient; /* late settles whose estimate has not appeared yet */
     struct pruning pruning;
-    int64_t next_round_us, next_counts_us, gather_until_us;
+    int64_t next_round_us, next_counts_us, next_merge_us, gather_until_us;
+    guint share; /* jobs that make a round worth its cost */
     bool has_upkeep;
 };
 
 struct round {
     GQueue jobs;
     struct writer_settings settings;
-    int64_t began_us;
+    int64_t began_us, jobs_us, commit_us;
     bool last;       /* the daemon is stopping */
     bool only_jobs;  /* leave the leases for the next */
     bool all_counts; /* take the counts although they are not due */
@@ -126,15 +131,24 @@ static bool keep_up(struct writer *writer, const struct round *round)
     return prune_step(books, &writer->pruning, before_ms / MS_PER_SECOND) || folded;
 }
 
+/* With thousands of busy counters, fewer merges each update about as many rows. */
+static void merge_totals(struct writer *writer, const struct round *round)
+{
+    int64_t counters = (int64_t)totals_merge(writer->books->totals);
+    writer->next_merge_us =
+        round->began_us + MIN(counters * MERGE_US_A_COUNTER, MERGE_PAUSE_US_MOST);
+}
+
 static void take_from_segment(struct writer *writer, struct round *round)
 {
     struct books *books = writer->books;
     bool due = round->began_us >= writer->next_counts_us;
     round->leases = books_take_leases(books, ROUND_LEASES);
-    if (due || round->all_counts || round->last) {
+    bool wanted = round->all_counts || round->last;
+    if (wanted || due)
         books_take_counts(books);
-        totals_merge(books->totals);
-    }
+    if (wanted || (due && round->began_us >= writer->next_merge_us))
+        merge_totals(writer, round);
     if (due) {
         writer->next_counts_us = round->began_us + COUNTS_US;
         ids_keep_up(books->ids, books->now_ms);
@@ -155,6 +169,19 @@ static void add_counts(struct ledger_health *health, const struct batch_counts *
     health->cost_nanodollars += counts->cost_nanodollars;
 }
 
+/* Busy callers come back as soon as they are answered. On a slow disk, starting without them would
+ * split them into two groups that each pay for a sync, so the next round waits for them, about as
+ * long as this commit took. On a fast disk two groups are better: one is booked while the other is
+ * answered. Call it with the lock held. */
+static void plan_next_round(struct writer *writer, const struct round *round)
+{
+    int64_t cost_us = writer->round_ended_us - round->began_us - round->jobs_us;
+    writer->share = (guint)CLAMP(cost_us / CALLER_US, SHARE_LEAST, ROUND_JOBS);
+    writer->expected = MIN(round->jobs.length + writer->waiting.length, writer->share);
+    int64_t wait_us = MAX(round->commit_us, (int64_t)writer->expected * CALLER_US);
+    writer->gather_until_us = writer->round_ended_us + MIN(wait_us, GATHER_US_MOST);
+}
+
 static void note_round(struct writer *writer, const struct round *round, const GError *error)
 {
     struct ledger_health *health = &writer->health;
@@ -165,7 +192,7 @@ static void note_round(struct writer *writer, const struct round *round, const G
 
     g_mutex_lock(&writer->lock);
     writer->round_ended_us = g_get_monotonic_time();
-    writer->expected = MIN(round->jobs.length + writer->waiting.length, ROUND_JOBS);
+    plan_next_round(writer, round);
     health->failing = error;
     if (error) {
         health->failed_commits++;
@@ -190,6 +217,7 @@ static void run_round(struct writer *writer, struct round *round)
     books_begin(books, g_get_real_time() / 1000, g_bytes_get_data(round->settings.zone, NULL));
     if (!round->only_jobs)
         take_from_segment(writer, round);
+    int64_t working_us = g_get_monotonic_time();
     for (GList *link = round->jobs.head; link; link = link->next)
         do_job(writer, link->data);
     int64_t committing_us = g_get_monotonic_time();
@@ -197,9 +225,8 @@ static void run_round(struct writer *writer, struct round *round)
         fail_jobs(&round->jobs, error->message);
         writer->pruning = (struct pruning){0};
     }
-    int64_t now_us = g_get_monotonic_time();
-    writer->gather_until_us = now_us + MIN(now_us - committing_us, GATHER_US_MOST);
-    feed_flush(books->feed);
+    round->jobs_us = committing_us - working_us;
+    round->commit_us = g_get_monotonic_time() - committing_us;
     note_round(writer, round, error);
 }
 
@@ -228,8 +255,8 @@ static void take_jobs(struct writer *writer, struct round *round)
         return;
     }
     job_move_all(&round->jobs, &writer->patient);
-    while (writer->waiting.head && round->jobs.length < ROUND_JOBS &&
-           !begins_with_forget(&writer->waiting)) {
+    guint most = CLAMP(writer->waiting.length / 2, writer->share, ROUND_JOBS);
+    while (most-- && writer->waiting.head && !begins_with_forget(&writer->waiting)) {
         GList *link = g_queue_pop_head_link(&writer->waiting);
         const struct job *job = link->data;
         round->all_counts |=
@@ -238,9 +265,6 @@ static void take_jobs(struct writer *writer, struct round *round)
     }
 }
 
-/* Busy callers come back as soon as they are answered. Starting without them would split them into
- * two groups that each pay for a sync, so a round waits, for no longer than the last commit took.
- */
 static void gather_jobs(struct writer *writer)
 {
     while (writer->waiting.head && writer->waiting.length < writer->expected && !writer->stopping &&
@@ -291,6 +315,7 @@ static void serve(struct writer *writer, struct round *round)
         run_round(writer, round);
     hold_back_early_settles(writer, round);
     writer->outlet.take(&round->jobs, writer->outlet.context);
+    feed_flush(writer->books->feed);
 }
 
 static void *run(void *context)
@@ -318,6 +343,7 @@ struct writer *writer_start(struct database *database, struct segment *segment,
     writer->books = books_new(database, segment);
     writer->books->feed = feed;
     writer->secret = *secret;
+    writer->share = ROUND_JOBS;
     writer->round_ended_us = writer->caught_up_us = g_get_monotonic_time();
     writer_configure(writer, settings);
     writer->thread = g_thread_new("ledger-writer", run, writer);

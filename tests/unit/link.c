@@ -116,6 +116,29 @@ START_TEST(a_bad_answer_is_no_answer)
 }
 END_TEST
 
+/* The usual answer, one as short, and one that begins alike. */
+static const struct {
+    const char *bytes;
+    size_t size;
+} short_answers[] = {{"\0\0\0\2\x12\0", 6}, {"\0\0\0\2\x0a\0", 6}, {"\0\0\0\4\x12\0\x0a\0", 8}};
+
+START_TEST(only_the_usual_answer_is_not_unpacked)
+{
+    open_listener();
+    int peer = accept_link();
+    line.usual_answer = "\x12\0";
+    ck_assert_int_eq(write(peer, short_answers[_i].bytes, short_answers[_i].size),
+                     short_answers[_i].size);
+    ck_assert_int_eq(link_receive(&line, &slotgate__consume_response__descriptor, &response,
+                                  link_deadline_ns(LONG_MS)),
+                     LINK_OK);
+    ck_assert(_i == 0 ? !response : response && ((Slotgate__ConsumeResponse *)response)->error);
+    protobuf_c_message_free_unpacked(response, NULL);
+    close(peer);
+    close_listener();
+}
+END_TEST
+
 START_TEST(a_request_that_is_too_large_is_not_sent)
 {
     static uint8_t model[FRAME_REQUEST_MAX];
@@ -135,5 +158,7 @@ SUITE(link)
     tcase_add_test(tests, silence_and_then_a_full_backlog_end_at_the_deadline);
     tcase_add_test(tests, a_dead_connection_is_replaced_with_no_signal);
     tcase_add_loop_test(tests, a_bad_answer_is_no_answer, 0, G_N_ELEMENTS(bad_answers));
+    tcase_add_loop_test(tests, only_the_usual_answer_is_not_unpacked, 0,
+                        G_N_ELEMENTS(short_answers));
     tcase_add_test(tests, a_request_that_is_too_large_is_not_sent);
 }
