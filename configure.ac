@@ -26,9 +26,10 @@ AC_CHECK_HEADER([csv.h], [], [AC_MSG_ERROR([libcsv is missing (Debian: libcsv-de
 PKG_CHECK_MODULES([XXHASH], [libxxhash >= 0.8])
 PKG_CHECK_MODULES([CLIENT], [libprotobuf-c nettle])
 PKG_CHECK_MODULES([JANSSON], [jansson])
-PKG_CHECK_MODULES([DAEMON], [libconfig libcurl libmicrohttpd sqlite3 glib-2.0])
+PKG_CHECK_MODULES([DAEMON], [hiredis libconfig libcurl libmicrohttpd sqlite3 glib-2.0])
 PKG_CHECK_MODULES([CHECK], [check], [], [AC_MSG_WARN([make check needs Check (Debian: check)])])
-PKG_CHECK_MODULES([HIREDIS], [hiredis], [], [AC_MSG_WARN([make bench needs hiredis (Debian: libhiredis-dev)])])
+dnl The benchmark links this alone.
+PKG_CHECK_MODULES([HIREDIS], [hiredis])
 
 AC_CONFIG_FILES([Makefile client/slotgate.pc])
 AC_OUTPUT

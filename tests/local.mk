@@ -92,3 +92,7 @@ tests_threads_threads_SOURCES = tests/threads/main.c tests/threads/host.c tests/
 tests_threads_threads_LDADD = daemon/libdaemon.la
 tests_threads_threads_LDFLAGS = \
 	-Wl,--wrap=attachment_open,--wrap=attachment_open_own,--wrap=attachment_close
+
+check_PROGRAMS += tests/scenario/redis_probe
+tests_scenario_redis_probe_SOURCES = tests/scenario/redis_probe.c
+tests_scenario_redis_probe_LDADD = daemon/libdaemon.la

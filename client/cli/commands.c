@@ -101,6 +101,7 @@ static const struct parameter limit_flags[] = {
     {"--model", "GLOB", "limit.model", PARAMETER_SETTING, "the limit counts only these models"},
     {"--each-model", NULL, "limit.each_model", PARAMETER_SETTING, "it counts every model apart"},
     {"--shadow", NULL, "limit.shadow", PARAMETER_SETTING, "it reports, but does not refuse"},
+    {"--scope", "host|cluster", "limit.scope", PARAMETER_SETTING, "each host counts it apart, or not"},
     {"--from", "DATE", "limit.from", PARAMETER_SETTING, "the quota's periods count from here"},
     {"--timezone", "ZONE", "limit.timezone", PARAMETER_SETTING, "the quota's own time zone"},
     {"--reserve", "PERCENT", "limit.reserve", PARAMETER_SETTING,

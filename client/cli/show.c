@@ -154,6 +154,7 @@ static json_t *cell_limit_notes(const json_t *row, const char *field)
     json_t *notes = cell_wrap("model ", cell_text(row, field), "");
     notes = cell_join(notes, ", ", word_if(row, "each_model", "each model apart"));
     notes = cell_join(notes, ", ", word_if(row, "shadow", "shadow"));
+    notes = cell_join(notes, ", ", word_if(row, "host_scope", "each host apart"));
     if (!strcmp(cell_string(row, "when_spent"), spill_names[SPILL_CREDIT]))
         notes = cell_join(notes, ", ", json_string("then credit"));
     return cell_join(notes, ", ", cell_overage(json_object_get(row, "overage")));

@@ -1,5 +1,6 @@
 /* A connection to the cluster's Redis, which keeps itself up. It lives on one libev loop, never
- * blocks it, and is used from that loop's thread alone. */
+ * blocks it, and is used from that loop's thread alone. Commands are carried out, and answered, in
+ * the order of the calls. The process must ignore SIGPIPE. */
 #pragma once
 
 #include <ev.h>
@@ -25,11 +26,13 @@ struct redis_listener {
  * second. Both arguments are copied. */
 struct redis *redis_open(struct ev_loop *loop, const struct config_cluster *settings,
                          const char *channel, struct redis_listener listener);
-/* Fails the commands in flight. Takes NULL. */
+/* Fails the commands in flight before it returns. Not for the connection's own callbacks. Takes
+ * NULL. */
 void redis_close(struct redis *redis);
 
 bool redis_is_up(const struct redis *redis);
-/* While it is up: the server's `master_replid`, which a restart or a failover changes. */
+/* While it is up: the server's `master_replid`, which a restart or a failover changes. So does
+ * the arrival of a first replica; the connection then goes down within a second, and up again. */
 const char *redis_history(const struct redis *redis);
 
 /* "slotgate:{NAME}:" and then `part`, for g_free. All of a cluster's keys share one hash slot. A

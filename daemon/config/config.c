@@ -175,6 +175,7 @@ static const struct setting settings[] = {
     {"abuse", FIELD(defence), .read = section_abuse},
     {"prices", .read = section_prices},
     {"downgrade", .read = section_downgrade},
+    {"cluster", FIELD(cluster), .read = section_cluster},
     {0},
 };
 G_STATIC_ASSERT(G_N_ELEMENTS(settings) <= SETTINGS_MAX);

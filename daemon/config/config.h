@@ -116,10 +116,27 @@ struct config_defence {
     } attack;
 };
 
+struct config_server {
+    const char *host; /* a name or an address, without brackets; or a Unix socket's path */
+    uint16_t port;    /* 0 for a Unix socket */
+};
+
+struct config_login {
+    const char *user, *password; /* each may be NULL; a user has a password */
+};
+
+enum { SENTINELS_MAX = 15 };
+
 struct config_cluster {
     bool enabled;
     const char *name; /* sets its keys apart from another cluster's in the same Redis */
     const char *host; /* this host's name, for people */
+    /* The connection: `redis`, or else the master that the Sentinels name */
+    struct config_server redis, sentinels[SENTINELS_MAX];
+    size_t sentinel_count;
+    const char *master;
+    struct config_login login, sentinel_login;
+    uint32_t database;
     /* Lending */
     uint32_t reserve_per_million; /* of each rate, window and seat limit, for all hosts together */
     uint32_t overdraft_per_million; /* likewise, and of each quota too */
@@ -171,3 +188,9 @@ bool config_tier_is_open(const struct config *config, enum tier tier);
 
 /* The plan with this name, or NULL. */
 const struct config_plan *config_find_plan(const struct config *config, const char *name);
+
+bool config_server_equal(const struct config_server *a, const struct config_server *b);
+bool config_cluster_equal(const struct config_cluster *a, const struct config_cluster *b);
+/* The copy's texts live in `texts`, so that it may outlast the config. */
+struct config_cluster config_cluster_copy(const struct config_cluster *cluster,
+                                          GStringChunk *texts);

@@ -129,6 +129,15 @@ static bool parse_shadow(const char *text, void *field, GError **error)
     return parse_flag(text, field, LIMIT_SHADOW, error);
 }
 
+static bool parse_scope(const char *text, void *field, GError **error)
+{
+    static const char *const names[] = {"cluster", "host"};
+    struct config_limit *limit = field;
+    int choice = setting_choose(text, names, G_N_ELEMENTS(names), error);
+    limit->flags |= choice > 0 ? LIMIT_HOST_SCOPE : 0;
+    return choice >= 0;
+}
+
 static bool has_periods(const struct config_limit *limit, GError **error)
 {
     return limit->period != PERIOD_LIFETIME ||
@@ -228,6 +237,7 @@ static const struct setting settings[] = {
     {"model", FIELD(model), .parse = parse_model},
     {"each_model", .parse = parse_each_model},
     {"shadow", .parse = parse_shadow},
+    {"scope", .parse = parse_scope},
     {"timezone", .parse = parse_timezone, .only = QUOTAS},
     {"from", .parse = parse_from, .only = QUOTAS},
     {"when_spent", .parse = parse_when_spent, .only = QUOTAS},
@@ -382,6 +392,8 @@ char *config_limit_format(const struct config_limit *limit)
         g_string_append(text, " each_model = true;");
     if (limit->flags & LIMIT_SHADOW)
         g_string_append(text, " shadow = true;");
+    if (limit->flags & LIMIT_HOST_SCOPE)
+        write_setting(text, "scope", "host");
     write_quota_settings(text, limit);
     if (limit->reserve_per_million)
         g_string_append_printf(text, " reserve = \"%s%%\";",

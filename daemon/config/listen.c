@@ -1,12 +1,11 @@
 /* Reads the HTTP listeners' settings. Names are not resolved, so a load never waits on DNS. */
 #include <arpa/inet.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "client/slotgate.h"
 #include "daemon/config/sections.h"
 
-enum { SECRET_MIN = 24, SECRET_MAX = 1024, PROXIES_MAX = 10000 };
+enum { SECRET_MIN = 24, PROXIES_MAX = 10000 };
 
 static const char default_listen[] = "127.0.0.1:9477";
 
@@ -81,18 +80,9 @@ static bool read_secret(struct reader *reader, const config_setting_t *node, voi
 static bool read_secret_file(struct reader *reader, const config_setting_t *node, void *field,
                              GError **error)
 {
-    static const char byte_order_mark[] = "\xEF\xBB\xBF";
-    g_autofree char *text = NULL;
-    const char *path;
-    struct stat status;
-    if (!reader_path(reader, node, &path, error))
-        return false;
-    if (stat(path, &status) == 0 && (!S_ISREG(status.st_mode) || status.st_size > 2L * SECRET_MAX))
-        return setting_check(path, "is not a file that holds only the secret", error);
-    if (!g_file_get_contents(path, &text, NULL, error))
-        return false;
-    char *start = g_str_has_prefix(text, byte_order_mark) ? text + strlen(byte_order_mark) : text;
-    return keep_secret(reader, g_strstrip(start), field, error);
+    const char *text;
+    return reader_secret_file(reader, node, &text, error) &&
+           keep_secret(reader, text, field, error);
 }
 
 bool section_http(struct reader *reader, const config_setting_t *node, void *field, GError **error)

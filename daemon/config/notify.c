@@ -9,7 +9,7 @@
 #include "daemon/config/sections.h"
 #include "proto/amount.h"
 
-enum { EMAIL_MAX = 254, URL_MAX = 2048, SECRET_MAX = 1024, CHOICES_MAX = 64 };
+enum { EMAIL_MAX = 254, URL_MAX = 2048, CHOICES_MAX = 64 };
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(CURLU, curl_url_cleanup)
 

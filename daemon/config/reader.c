@@ -3,6 +3,7 @@
 
 #include <limits.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "client/slotgate.h"
 
@@ -58,6 +59,24 @@ bool reader_path(struct reader *reader, const config_setting_t *node, void *fiel
                              error);
     const char *file = syntax_origin_of(reader->syntax, config_setting_source_line(node)).path;
     *path = reader_keep(reader, syntax_resolve_path(*path, file));
+    return true;
+}
+
+bool reader_secret_file(struct reader *reader, const config_setting_t *node, void *field,
+                        GError **error)
+{
+    static const char byte_order_mark[] = "\xEF\xBB\xBF";
+    g_autofree char *text = NULL;
+    const char *path;
+    struct stat status;
+    if (!reader_path(reader, node, &path, error))
+        return false;
+    if (stat(path, &status) == 0 && (!S_ISREG(status.st_mode) || status.st_size > 2L * SECRET_MAX))
+        return setting_check(path, "is not a file that holds only the secret", error);
+    if (!g_file_get_contents(path, &text, NULL, error))
+        return false;
+    char *start = g_str_has_prefix(text, byte_order_mark) ? text + strlen(byte_order_mark) : text;
+    *(const char **)field = g_string_chunk_insert(reader->store->texts, g_strstrip(start));
     return true;
 }
 

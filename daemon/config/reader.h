@@ -5,6 +5,8 @@
 #include "daemon/config/setting.h"
 #include "daemon/config/syntax.h"
 
+enum { SECRET_MAX = 1024 }; /* bytes */
+
 /* Memory that lives as long as the config. */
 struct reader_store {
     GStringChunk *texts;
@@ -52,6 +54,8 @@ void *reader_keep(struct reader *reader, void *block);
 /* For tables. The field is a string: any name that a request can carry, one that a decision can
  * carry back, or an absolute path. */
 reader_function reader_name, reader_short_name, reader_path;
+/* The node names a file, and the field gets its text, without the white space around it. */
+reader_function reader_secret_file;
 
 /* For lists of structs that begin with their name. */
 guint reader_hash_named(const void *item);

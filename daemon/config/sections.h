@@ -23,3 +23,5 @@ void section_http_default(struct config_http *http);
 bool section_parse_capacity(const char *text, void *field, GError **error);
 /* The fields are a struct config_events and a struct config_defence. */
 reader_function section_events, section_abuse;
+/* The field is a struct config_cluster. */
+reader_function section_cluster;

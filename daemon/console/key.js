@@ -46,6 +46,7 @@ function describe(limit) {
     limit.name && dim(" ", userText(limit.name)),
     limit.model && dim(" for ", userText(limit.model)),
     limit.each_model && badge("plain", "each model"),
+    limit.host_scope && badge("plain", "each host"),
     limit.shadow && badge("plain", "shadow"),
     Number(limit.topped_up) > 0 && badge("plain", `+${amount(limit.topped_up)} topped up`),
   ];

@@ -225,6 +225,8 @@ static const char *setting_for_restart(const struct rules *rules, const struct l
         return "http.listen";
     if (!same_endpoint(&old->http_check, &new->http_check))
         return "http_check";
+    if (!config_cluster_equal(&old->cluster, &new->cluster))
+        return "cluster";
     return rules->group != loaded->group ? "group" : NULL;
 }
 

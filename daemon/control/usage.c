@@ -71,6 +71,7 @@ Slotgate__LimitUsage *usage_describe_limit(struct call *call, const struct key *
     usage->model = reply_policy_text(call, policy, limit->model);
     usage->each_model = (limit->flags & LIMIT_EACH_MODEL) != 0;
     usage->shadow = (limit->flags & LIMIT_SHADOW) != 0;
+    usage->host_scope = (limit->flags & LIMIT_HOST_SCOPE) != 0;
     if (limit->kind == KIND_QUOTA)
         describe_quota(call, state, usage);
     usage->forecast = describe_forecast(call, key, state);

@@ -26,20 +26,22 @@ static int compare_families(const struct config_limit *first, const struct confi
     return strcmp(first->model, second->model);
 }
 
-/* The name decides last, between limits that count alike. */
+/* The name decides between limits that count alike, and the scope only between twins. */
 static int compare_ranks(const struct config_limit *first, const struct config_limit *second)
 {
     RETURN_IF_UNEQUAL(first->flags & LIMIT_SHADOW, second->flags & LIMIT_SHADOW);
     RETURN_IF_UNEQUAL(first->amount, second->amount);
     RETURN_IF_UNEQUAL(first->capacity, second->capacity);
-    RETURN_IF_UNEQUAL(first->flags, second->flags);
+    RETURN_IF_UNEQUAL(first->flags & ~LIMIT_HOST_SCOPE, second->flags & ~LIMIT_HOST_SCOPE);
     RETURN_IF_UNEQUAL(first->anchor, second->anchor);
     RETURN_IF_UNEQUAL(strcmp(first->zone->name, second->zone->name), 0);
     RETURN_IF_UNEQUAL(first->spill, second->spill);
     RETURN_IF_UNEQUAL(first->overage_ceiling, second->overage_ceiling);
     RETURN_IF_UNEQUAL(first->overage_per_mille, second->overage_per_mille);
     RETURN_IF_UNEQUAL(first->reserve_per_million, second->reserve_per_million);
-    return strcmp(first->name, second->name);
+    RETURN_IF_UNEQUAL(strcmp(first->name, second->name), 0);
+    RETURN_IF_UNEQUAL(first->flags, second->flags);
+    return 0;
 }
 
 static int compare_limits(const void *first_item, const void *second_item)

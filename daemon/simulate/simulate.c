@@ -113,9 +113,11 @@ static struct policy *compile(const struct config *config, GError **error)
     return policy_compile(config, NULL, &secret, error);
 }
 
-bool simulate_run(const struct config *config, const struct simulate_options *options,
+bool simulate_run(const struct config *given, const struct simulate_options *options,
                   GError **error)
 {
+    struct config one_host = *given, *config = &one_host;
+    one_host.cluster.enabled = false;
     const struct zone *zone = config->zone->table;
     struct trace *trace = trace_read(options->trace_path, options->map, zone, error);
     struct policy *policy = trace ? compile(config, error) : NULL;

@@ -4,8 +4,8 @@ BENCH_ROOT = $(abs_builddir)/tests/bench/installed
 
 .PHONY: bench
 bench: all
-	@command -v redis-server >/dev/null && test -n '$(HIREDIS_LIBS)' || { echo "The benchmark" \
-		"needs Redis and hiredis: run etc/prepare bench" >&2; exit 1; }
+	@command -v redis-server >/dev/null || { echo "The benchmark" \
+		"needs Redis: run etc/prepare bench" >&2; exit 1; }
 	@$(MKDIR_P) tests/bench
 	$(AM_V_at)$(MAKE) -s install DESTDIR='$(BENCH_ROOT)' >tests/bench/install.log 2>&1 \
 		|| { cat tests/bench/install.log; exit 1; }
