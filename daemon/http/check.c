@@ -9,15 +9,28 @@
 #include "daemon/http/http.h"
 #include "daemon/log.h"
 
-enum { COMPLAINT_INTERVAL_SECONDS = 10 };
+enum { COMPLAINT_INTERVAL_SECONDS = 10, TRIP_MS_MAX = 300 };
 
 struct check {
+    struct ev_loop *loop;
+    GQueue paused; /* struct attempt */
     struct http *http;
     char *unix_path; /* ours to remove */
     slotgate *gate;
     slotgate_proxies *proxies;
     gint64 quiet_until_us;
-    bool told_of_no_address;
+    bool told_of_no_address, closing;
+};
+
+/* A request on its way to a decision. In a cluster it may have to wait for a loan. */
+struct attempt {
+    struct check *check;
+    const struct http_request *request;
+    struct http_reply *reply;
+    bool for_nginx;
+    gint64 give_up_us;
+    ev_timer pause;
+    GList link;
 };
 
 /* What only a trusted proxy may say. */
@@ -154,11 +167,13 @@ static void answer_bad_request(struct http_reply *reply, const char *message)
                     message);
 }
 
-static void answer_check(const struct http_request *request, struct http_reply *reply,
-                         void *context)
+/* Writes the reply and returns 0, or returns the seconds after which to try again. */
+static double decide(const struct attempt *attempt)
 {
-    struct check *check = context;
-    slotgate_request keys = {0};
+    struct check *check = attempt->check;
+    const struct http_request *request = attempt->request;
+    struct http_reply *reply = attempt->reply;
+    slotgate_request keys = {.no_sleep = true};
     slotgate_decision decision;
     g_auto(joined_headers) joined = {0};
     http_each_header(request, join_header, &joined);
@@ -166,7 +181,7 @@ static void answer_check(const struct http_request *request, struct http_reply *
     if (slotgate_request_token(joined_text(&joined, AUTHORIZATION), joined_text(&joined, API_KEY),
                                &keys.token) < 0) {
         answer_bad_request(reply, slotgate_last_error());
-        return;
+        return 0;
     }
     struct vouched vouched = {.keys = &keys};
     read_keys(check, request, joined_text(&joined, FORWARDED), &vouched);
@@ -175,19 +190,20 @@ static void answer_check(const struct http_request *request, struct http_reply *
         g_free(vouched.tiers[i]);
     if (result < 0)
         complain(check);
-    if (result == SLOTGATE_ERROR_INVALID) {
+    if (result > 0 && decision.pause > 0 && !check->closing &&
+        g_get_monotonic_time() < attempt->give_up_us)
+        return MIN(decision.pause, TRIP_MS_MAX / 1e3);
+    if (result == SLOTGATE_ERROR_INVALID)
         answer_bad_request(reply, "A header is not valid");
-        return;
-    }
-    render(&decision, reply);
+    else
+        render(&decision, reply);
+    return 0;
 }
 
 /* auth_request knows no refusal but 401 and 403, and drops the body, so both go in headers. With
  * no body left unread, nginx also keeps the connection. */
-static void answer_nginx(const struct http_request *request, struct http_reply *reply,
-                         void *context)
+static void wrap_for_nginx(struct http_reply *reply)
 {
-    answer_check(request, reply, context);
     if (reply->status == MHD_HTTP_OK)
         return;
     g_autofree char *status = g_strdup_printf("%u", reply->status);
@@ -195,6 +211,59 @@ static void answer_nginx(const struct http_request *request, struct http_reply *
     http_add_header(reply, "X-Slotgate-Body", reply->body->str);
     reply->status = MHD_HTTP_FORBIDDEN;
     g_string_truncate(reply->body, 0);
+}
+
+static double try_once(const struct attempt *attempt)
+{
+    double pause = decide(attempt);
+    if (pause == 0 && attempt->for_nginx)
+        wrap_for_nginx(attempt->reply);
+    return pause;
+}
+
+static void try_again(struct attempt *attempt)
+{
+    struct check *check = attempt->check;
+    attempt->pause.repeat = try_once(attempt);
+    ev_timer_again(check->loop, &attempt->pause);
+    if (attempt->pause.repeat > 0)
+        return;
+    g_queue_unlink(&check->paused, &attempt->link);
+    http_release(attempt->reply);
+    g_free(attempt);
+}
+
+static void on_pause_over(struct ev_loop *loop G_GNUC_UNUSED, ev_timer *timer,
+                          int events G_GNUC_UNUSED)
+{
+    try_again(timer->data);
+}
+
+static void begin(struct check *check, const struct http_request *request, struct http_reply *reply,
+                  bool for_nginx)
+{
+    struct attempt first = {check, request, reply, for_nginx,
+                            .give_up_us =
+                                g_get_monotonic_time() + TRIP_MS_MAX * G_TIME_SPAN_MILLISECOND};
+    double pause = try_once(&first);
+    if (pause == 0)
+        return;
+    struct attempt *attempt = g_memdup2(&first, sizeof first);
+    http_hold(reply);
+    ev_timer_init(&attempt->pause, on_pause_over, pause, 0);
+    attempt->pause.data = attempt->link.data = attempt;
+    ev_timer_start(check->loop, &attempt->pause);
+    g_queue_push_tail_link(&check->paused, &attempt->link);
+}
+
+static void answer_check(const struct http_request *request, struct http_reply *reply, void *check)
+{
+    begin(check, request, reply, false);
+}
+
+static void answer_nginx(const struct http_request *request, struct http_reply *reply, void *check)
+{
+    begin(check, request, reply, true);
 }
 
 static const struct http_route routes[] = {
@@ -232,6 +301,7 @@ struct check *check_open(struct ev_loop *loop, const struct config *config, gid_
                          GError **error)
 {
     struct check *check = g_new0(struct check, 1);
+    check->loop = loop;
     if (attach(check, config, error)) {
         int listener = open_listener(check, &config->http_check.listener, group, error);
         check->http = http_open_on(loop, listener, CHECK_CONNECTIONS_MAX, error);
@@ -252,6 +322,10 @@ void check_close(struct check *check)
 {
     if (!check)
         return;
+    /* http_close runs the listener once more, and nothing may be held from here on. */
+    check->closing = true;
+    while (check->paused.head)
+        try_again(check->paused.head->data);
     http_close(check->http);
     if (check->unix_path)
         unlink(check->unix_path);

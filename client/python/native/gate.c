@@ -9,6 +9,8 @@
 
 /* A signal that another thread took, or that came just before the sleep, does not interrupt it. */
 static const double longest_sleep_seconds = 0.05;
+/* In a cluster, a call may have to wait for a loan, even with no `wait`. */
+static const double longest_trip_ms = 300;
 
 /* --- Opening and closing --- */
 
@@ -71,22 +73,73 @@ void gate_take_gil(struct gate *gate, PyThreadState *thread)
     close_when_idle(gate);
 }
 
+/* --- Waiting. The library only asks for a pause, as it would sleep with the GIL held. --- */
+
+static double monotonic_ms(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec * 1e3 + (double)now.tv_nsec * 1e-6;
+}
+
+/* By time.sleep, which gevent replaces. Fails if a signal's handler raises, as Ctrl-C's does. */
+static bool sleep_at_most(double seconds)
+{
+    seconds = seconds < longest_sleep_seconds ? seconds : longest_sleep_seconds;
+    PyObject *slept = PyObject_CallMethod(imports.time, "sleep", "d", seconds);
+    Py_XDECREF(slept);
+    return slept && PyErr_CheckSignals() == 0;
+}
+
+/* `*deadline_ms` starts at 0. It is set here, so a call that never pauses reads no clock. */
+static bool should_pause(const struct decision *decision, const slotgate_request *request,
+                         double *deadline_ms)
+{
+    if (decision->value.pause <= 0)
+        return false;
+    if (*deadline_ms == 0)
+        *deadline_ms = monotonic_ms() + request->wait_ms;
+    return monotonic_ms() < *deadline_ms + longest_trip_ms;
+}
+
 /* --- Deciding. It takes less time than handing over the GIL would. --- */
 
-static PyObject *check(struct gate *self, PyObject *const *values, Py_ssize_t count,
-                       PyObject *names)
+static PyObject *check_patiently(struct gate *self, PyObject *const *values, Py_ssize_t count,
+                                 PyObject *names, bool may_sleep)
 {
     static struct signature signature = {.name = "check", .accepted = CHECK_PARAMETERS};
     ARGUMENTS(arguments);
     slotgate_request request;
     if (!arguments_gather(&signature, values, count, names, &arguments) ||
-        !arguments_request(&arguments, &request) || !gate_handle(self))
+        !arguments_request(&arguments, &request))
         return NULL;
-    struct decision *decision = decision_new(&arguments);
-    if (!decision)
-        return NULL;
-    int result = slotgate_check(self->handle, &request, &decision->value);
-    return result < 0 ? decision_raise(decision, result) : &decision->base;
+    request.no_sleep = true;
+    for (double deadline_ms = 0;;) {
+        struct decision *decision = gate_handle(self) ? decision_new(&arguments) : NULL;
+        if (!decision)
+            return NULL;
+        int result = slotgate_check(self->handle, &request, &decision->value);
+        if (result < 0)
+            return decision_raise(decision, result);
+        if (result == 0 || !may_sleep || !should_pause(decision, &request, &deadline_ms))
+            return &decision->base;
+        double pause = decision->value.pause;
+        Py_DECREF(&decision->base);
+        if (!sleep_at_most(pause))
+            return NULL;
+    }
+}
+
+static PyObject *check(struct gate *self, PyObject *const *values, Py_ssize_t count,
+                       PyObject *names)
+{
+    return check_patiently(self, values, count, names, true);
+}
+
+static PyObject *try_check(struct gate *self, PyObject *const *values, Py_ssize_t count,
+                           PyObject *names)
+{
+    return check_patiently(self, values, count, names, false);
 }
 
 /* Returns the lease, or else the decision, which is then `refusal` too and may ask for a pause. */
@@ -131,22 +184,6 @@ static PyObject *try_acquire(struct gate *self, PyObject *const *values, Py_ssiz
     return try_once(self, &arguments, &request, &refusal);
 }
 
-static double monotonic_ms(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec * 1e3 + (double)now.tv_nsec * 1e-6;
-}
-
-/* By time.sleep, which gevent replaces. Fails if a signal's handler raises, as Ctrl-C's does. */
-static bool sleep_at_most(double seconds)
-{
-    seconds = seconds < longest_sleep_seconds ? seconds : longest_sleep_seconds;
-    PyObject *slept = PyObject_CallMethod(imports.time, "sleep", "d", seconds);
-    Py_XDECREF(slept);
-    return slept && PyErr_CheckSignals() == 0;
-}
-
 static PyObject *acquire(struct gate *self, PyObject *const *values, Py_ssize_t count,
                          PyObject *names)
 {
@@ -154,14 +191,14 @@ static PyObject *acquire(struct gate *self, PyObject *const *values, Py_ssize_t 
     slotgate_request request;
     if (!read_acquire(values, count, names, &arguments, &request))
         return NULL;
-    for (double deadline_ms = request.wait_ms ? monotonic_ms() + request.wait_ms : 0;;) {
+    for (double deadline_ms = 0;;) {
         struct decision *refusal;
         PyObject *lease = try_once(self, &arguments, &request, &refusal);
         if (!refusal)
             return lease;
-        double pause = refusal->value.pause;
-        if (pause <= 0)
+        if (!should_pause(refusal, &request, &deadline_ms))
             return decision_raise(refusal, refusal->value.reason);
+        double pause = refusal->value.pause;
         Py_DECREF(&refusal->base);
         if (!sleep_at_most(pause))
             return NULL;
@@ -219,6 +256,7 @@ static PyObject *cooldown(struct gate *self, PyObject *const *values, Py_ssize_t
 static PyMethodDef methods[] = {
     FAST_METHOD("check", check, "Admits or refuses, and counts the request. Returns a Decision."),
     FAST_METHOD("acquire", acquire, "As check, and returns a Lease. A refusal raises Refused."),
+    FAST_METHOD("_try_check", try_check, NULL),
     FAST_METHOD("_try_acquire", try_acquire, NULL),
     FAST_METHOD("consume", consume, "Books usage after the fact. Returns once it is on disk."),
     FAST_METHOD("cooldown", cooldown, "Refuses a channel to all workers for some seconds."),

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from ._admin import Admin
 from ._decorator import Decorator
-from ._native import BaseGate
+from ._native import BaseGate, Decision
 from ._values import Arguments, Dollars, Key, Path, Priority, encode_path
-from ._waiting import PendingLease
+from ._waiting import PendingLease, check
 
 _Self = TypeVar("_Self", bound="Gate")
 
@@ -59,6 +59,10 @@ class Gate(BaseGate):
         def acquire_async(self, **arguments):
             """As `acquire`, for `async with` or `await`. Waiting leaves the loop free."""
             return PendingLease(self, arguments)
+
+    async def check_async(self, **arguments: Any) -> Decision:
+        """As `check`. In a cluster, waiting for a loan leaves the loop free."""
+        return await check(self, arguments)
 
     def limit(
         self,
