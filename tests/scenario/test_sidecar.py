@@ -112,3 +112,12 @@ def test_containers_share_limits_and_outlive_each_other(pod):
     pod.start_daemon()
     assert second.consume(user="eve", usage=tokens(60))
     assert booked(pod)[:2] == (7, 1000)
+
+
+def test_a_backup_leaves_the_container_but_never_fills_its_volume(pod):
+    pod.start_daemon()
+    assert pod.command(SIDECAR, "backup", "-")[0].startswith(b"SQLite format 3")
+    shrink = f"nsenter --target {pod.holder.pid} --mount mount -o remount,size=32m /var/lib"
+    subprocess.run(shrink.split(), check=True)
+    assert pod.command(SIDECAR, "backup", "-") == (b"", 2)
+    assert "MiB free in state_dir" in "".join(pod.scratch.logs())
