@@ -15,6 +15,7 @@ enum {
     LEASES_MAX = 10000000,
     SEGMENT_NAME_MAX = 200, /* leaves room for the endings of its companions' names */
     ESTIMATE_MAX = 1000000000,
+    KEYS_FREED_IN_PLACE = 50000,
     ID_DAYS = 7, /* for which a repeated id is recognised */
 };
 
@@ -225,12 +226,29 @@ struct config *config_ref(struct config *config)
     return g_atomic_rc_box_acquire(config);
 }
 
-static void clear_store(void *box)
+static void *free_store(void *copy)
 {
-    struct stored_config *stored = box;
+    g_autofree struct stored_config *stored = copy;
     g_hash_table_unref(stored->config.tokens_by_name);
     g_string_chunk_free(stored->store.texts);
     g_ptr_array_unref(stored->store.blocks);
+    return NULL;
+}
+
+/* The last holder is often the loop, which freeing a million keys would hold up. */
+static void clear_store(void *box)
+{
+    struct stored_config *stored = g_memdup2(box, sizeof *stored);
+    size_t keys = 0;
+    for (enum tier tier = 0; tier < TIER_COUNT; tier++)
+        keys += stored->config.tiers[tier].key_count;
+    GThread *thread = keys > KEYS_FREED_IN_PLACE
+                          ? g_thread_try_new("config-free", free_store, stored, NULL)
+                          : NULL;
+    if (thread)
+        g_thread_unref(thread);
+    else
+        free_store(stored);
 }
 
 void config_unref(struct config *config)

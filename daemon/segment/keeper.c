@@ -10,6 +10,7 @@
 #define REAP_INTERVAL_NS (100 * NS_PER_MS)
 #define PROBE_INTERVAL_NS (300 * NS_PER_MS)
 #define GROWTH_RETRY_NS (10 * NS_PER_SECOND)
+#define RETIRED_POLICY_STAYS_NS NS_PER_SECOND
 #define PRESSURE_LASTS_NS NS_PER_SECOND
 /* A table at its capacity is 83% full. */
 #define PRESSED_FILL 0.88
@@ -59,6 +60,8 @@ static void beat(struct keeper *keeper, const struct worker *worker)
         MAX(busy * (uint32_t)(NS_PER_SECOND / SAMPLES_A_SECOND), SAMPLE_INTERVAL_LEAST_NS);
     if (g_mutex_trylock(&segment->room_lock)) {
         segment_write_header(segment);
+        if (worker->now >= segment->retired_at + RETIRED_POLICY_STAYS_NS)
+            segment_drop_retired(segment);
         g_mutex_unlock(&segment->room_lock);
     }
 }

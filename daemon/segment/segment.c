@@ -25,12 +25,20 @@ struct segment *segment_open(const struct segment_settings *settings, GError **e
     return NULL;
 }
 
+void segment_drop_retired(struct segment *segment)
+{
+    if (segment->retired_policy)
+        munmap(segment->retired_policy, segment->retired_policy->size);
+    segment->retired_policy = NULL;
+}
+
 void segment_close(struct segment *segment)
 {
     if (!segment)
         return;
     keeper_free(segment->keeper);
     slotgate_close(segment->gate);
+    segment_drop_retired(segment);
     if (segment->policy)
         munmap(segment->policy, segment->policy->size);
     const int files[] = {segment->file, segment->policy_file, segment->lock_file};
@@ -131,6 +139,7 @@ bool segment_publish(struct segment *segment, const struct policy *policy,
     g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&segment->room_lock);
     if (segment->adopted && !segment->gate && !open_gate(segment, error))
         return false;
+    segment_drop_retired(segment);
     struct segment_needs wanted = *needs;
     if (segment->policy)
         room_allow_for_change(segment, policy, &wanted);
@@ -153,7 +162,8 @@ bool segment_publish(struct segment *segment, const struct policy *policy,
     segment_write_header(segment);
     if (last) {
         carry_rates(segment_worker(segment), last);
-        munmap(last, last->size);
+        segment->retired_policy = last;
+        segment->retired_at = segment_worker(segment)->now;
     } else {
         room_warm(segment, 0, geometry.backed_bytes);
     }

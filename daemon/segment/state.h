@@ -25,6 +25,10 @@ struct segment {
 
     GMutex room_lock; /* guards the policy's replacement, its geometry and its revision */
     struct policy *policy;
+    /* Whoever unmaps a replaced policy last pays for freeing its pages. It stays mapped here, under
+     * room_lock, until busy workers and the loop have moved on. */
+    struct policy *retired_policy;
+    uint64_t retired_at;
 
     GMutex reap_lock; /* only its holder frees leases, or finishes ones that may be freed */
     struct lease_watch harvest_watch;
@@ -37,6 +41,7 @@ struct worker *segment_worker(struct segment *segment);
 
 /* Writes what the header says of the policy, if that differs. The caller has the room lock. */
 void segment_write_header(struct segment *segment);
+void segment_drop_retired(struct segment *segment);
 
 /* The records that threads have used, whatever the header says. */
 static inline uint32_t segment_worker_count(const struct segment_header *header)

@@ -80,6 +80,11 @@ static char *describe(const struct policy *policy)
     for (uint32_t at = 0; policy->blocked && at < OFFICE_SIZE; at++)
         g_string_append_c(out, '0' + address_set_contains(policy_at(policy, policy->blocked),
                                                           address_of_ipv4(OFFICE + at)));
+    for (uint32_t at = 0; at < OFFICE_SIZE; at++) {
+        struct key caller;
+        key_from_address(&caller, &policy->secret, address_of_ipv4(OFFICE + at), 64);
+        describe_key(out, policy, caller);
+    }
     for (enum tier tier = 0; tier < TIER_COUNT; tier++) {
         describe_profile(out, policy, policy->tiers[tier].profile);
         for (int number = 0; number < KEYS; number++)
