@@ -80,9 +80,13 @@ tests_scenario_crowd_SOURCES = tests/scenario/crowd.c
 tests_scenario_crowd_LDADD = client/libslotgate.la -lpthread
 
 # `make scale SCALE="workers live_keys"` measures at a usual size and at ten times that.
-EXTRA_DIST += tests/scale
+EXTRA_DIST += tests/scale/gauges.py tests/scale/run.py
+check_LTLIBRARIES = tests/scale/pauses.la
+tests_scale_pauses_la_SOURCES = tests/scale/pauses.c
+tests_scale_pauses_la_LDFLAGS = -module -shared -avoid-version -rpath $(libdir)
+tests_scale_pauses_la_LIBADD = -lev -ldl
 .PHONY: scale
-scale: all tests/scenario/worker$(EXEEXT)
+scale: all tests/scenario/worker$(EXEEXT) tests/scale/pauses.la
 	$(AM_V_at)$(WITH_HARNESS) $(srcdir)/tests/scale/run.py $(SCALE)
 tests_unit_unit_SOURCES += tests/unit/ids.c
 include tests/fuzz/local.mk

@@ -1,12 +1,12 @@
 """Reads what a daemon spends. Processor time stays true on a busy machine; the wall clock does not."""
 
+import os
 import re
-import threading
+import sys
 import time
-from contextlib import contextmanager
 from pathlib import Path
 
-from harness import eventually, program
+from harness import BUILD, eventually, program
 
 PATIENCE_SECONDS = 900
 
@@ -14,10 +14,6 @@ PATIENCE_SECONDS = 900
 def processor_ms(pid):
     """Of all its threads. The clock's number is what clock_getcpuclockid gives on Linux."""
     return time.clock_gettime(~pid << 3 | 2) * 1e3
-
-
-def loop_ms(daemon):
-    return int(Path(f"/proc/{daemon.process.pid}/schedstat").read_text().split()[0]) / 1e6
 
 
 def memory_mib(daemon, field):
@@ -41,28 +37,20 @@ def wait_until_quiet(daemon):
 
 
 def start_ms(daemon):
-    daemon.process = daemon.spawn([program("slotgated"), "-c", daemon.config], "daemon")
+    pauses = daemon.folder / "pauses"
+    pauses.write_bytes(bytes(8))
+    timer = {"LD_PRELOAD": BUILD / "tests/scale/.libs/pauses.so", "SLOTGATE_PAUSES": pauses}
+    words = [program("slotgated"), "-c", daemon.config]
+    daemon.process = daemon.spawn(words, "daemon", env=daemon.environment | timer)
     eventually(daemon.answers, PATIENCE_SECONDS)
     return processor_ms(daemon.process.pid)
 
 
-@contextmanager
-def watching_the_loop(daemon):
-    """Gives a list that fills with the loop's processor time from each answer to the next."""
-    pauses, done = [], threading.Event()
-
-    def watch():
-        before = loop_ms(daemon)
-        while not done.wait(0.005):
-            daemon.get("/healthz")
-            now = loop_ms(daemon)
-            pauses.append(now - before)
-            before = now
-
-    watcher = threading.Thread(target=watch)
-    watcher.start()
-    try:
-        yield pauses
-    finally:
-        done.set()
-        watcher.join()
+def longest_pause_ms(daemon):
+    """Of the loop, since this was last asked or the daemon was started by `start_ms`."""
+    wait_until_quiet(daemon)
+    with open(daemon.folder / "pauses", "r+b", buffering=0) as file:
+        longest_ns = int.from_bytes(file.read(), sys.byteorder)
+        os.pwrite(file.fileno(), bytes(8), 0)
+    assert longest_ns, "the loop is not being timed"
+    return longest_ns / 1e6

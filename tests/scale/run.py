@@ -15,14 +15,15 @@ from itertools import count
 from gauges import (
     PATIENCE_SECONDS,
     idle_percent,
+    longest_pause_ms,
     memory_mib,
     processor_ms,
     spent_ms,
     start_ms,
     wait_until_quiet,
-    watching_the_loop,
 )
 from harness import Daemon, eventually
+from harness.books import repeat_change
 
 # At ten times the size, a figure may be `factor` times as large, or up to `floor` whatever it was.
 Growth = namedtuple("Growth", "factor floor")
@@ -55,9 +56,8 @@ def configured_keys(daemon, size):
     yield "Start, ms", start_ms(daemon), LINEAR
     yield "Heap after the start, MiB", memory_mib(daemon, "RssAnon"), LINEAR
     wait_until_quiet(daemon)
-    with watching_the_loop(daemon) as pauses:
-        yield "Reload, ms", spent_ms(daemon, daemon.reload), LINEAR
-    yield "Longest pause of the loop in a reload, ms", max(pauses), FLAT
+    yield "Reload, ms", spent_ms(daemon, daemon.reload), LINEAR
+    yield "Longest pause of the loop so far, ms", longest_pause_ms(daemon), FLAT
     yield "Most memory, segment included, MiB", memory_mib(daemon, "VmHWM"), LINEAR
     yield "`set` of a user, ms", commands_ms(daemon, "set", "user", "{}", "--plan", "pro"), FLAT
     assert daemon.worker().check(token="sk-{n}", repeat=10)
@@ -77,10 +77,25 @@ def configured_keys(daemon, size):
     yield "Idle, % of a core", idle_percent(daemon), Growth(3, 3)
 
 
+def changed_keys(daemon, size):
+    """Users that an admin has put on a plan."""
+    daemon.start('plans = { name = "pro"; limits = { quota = "1M/month"; }; };')
+    users = (f"user:{number}" for number in range(size - 1))
+    repeat_change(daemon, ["set", "user", "ann", "--plan", "pro"], users)
+    yield "Start, ms", start_ms(daemon), LINEAR
+    yield "Heap after the start, MiB", memory_mib(daemon, "RssAnon"), LINEAR
+    wait_until_quiet(daemon)
+    one_more = commands_ms(daemon, "set", "user", "new-{}", "--plan", "pro")
+    yield "`set` of one more, ms", one_more, FLAT
+    yield "Reload, ms", spent_ms(daemon, daemon.reload), LINEAR
+
+
 def check_ns(worker, size, **keys):
     before = processor_ms(worker.pid)
     for first in range(0, size, BATCH):
-        assert worker.check(first=first, repeat=min(BATCH, size), **keys), "a check was refused"
+        assert worker.check(first=first, repeat=min(BATCH, size - first), **keys), (
+            "a check was refused"
+        )
     return (processor_ms(worker.pid) - before) * 1e6 / size
 
 
@@ -92,12 +107,10 @@ def live_keys(daemon, size):
     daemon.configure(limits.format(100) + rest)
     yield "Start, ms", start_ms(daemon), LINEAR
     worker = daemon.worker()
-    with watching_the_loop(daemon) as pauses:
-        yield "Check of a new IP, ns", check_ns(worker, size, ip="{ip}"), FLAT
-        yield "Check of a live IP, ns", check_ns(worker, size, ip="{ip}"), FLAT
-        check_ns(worker, users, user="user-{n}")
-        wait_until_quiet(daemon)
-    yield "Longest pause of the loop under that load, ms", max(pauses), FLAT
+    yield "Check of a new IP, ns", check_ns(worker, size, ip="{ip}"), FLAT
+    yield "Check of a live IP, ns", check_ns(worker, size, ip="{ip}"), FLAT
+    check_ns(worker, users, user="user-{n}")
+    yield "Longest pause of the loop so far, ms", longest_pause_ms(daemon), FLAT
     yield "Segment, MiB", daemon.json("status")["segment_bytes"] / 2**20, LINEAR
     yield "Heap, MiB", memory_mib(daemon, "RssAnon"), LINEAR
     yield "Idle, % of a core", idle_percent(daemon), Growth(3, 3)
@@ -109,9 +122,8 @@ def live_keys(daemon, size):
         LINEAR,
     )
     daemon.configure(limits.format(200) + rest)
-    with watching_the_loop(daemon) as pauses:
-        yield "Reload that changes every IP's rate, ms", spent_ms(daemon, daemon.reload), LINEAR
-    yield "Longest pause of the loop in that reload, ms", max(pauses), FLAT
+    yield "Reload that changes every IP's rate, ms", spent_ms(daemon, daemon.reload), LINEAR
+    yield "Longest pause of the loop since, ms", longest_pause_ms(daemon), FLAT
     daemon.stop()
     yield "Restart, ms", start_ms(daemon), LINEAR
     daemon.kill()
@@ -183,6 +195,7 @@ def blocks(daemon, size):
 
 CASES = {
     configured_keys: 100_000,
+    changed_keys: 100_000,
     live_keys: 1_000_000,
     idle_keys: 1_000_000,
     workers: 100,

@@ -1,7 +1,6 @@
 """Input past a limit of docs/limits.md is refused quickly, clearly and in little memory."""
 
 import http.client
-import ipaddress
 import json
 import os
 import resource
@@ -12,6 +11,7 @@ from subprocess import PIPE
 
 import pytest
 from harness import program
+from harness.books import repeat_change
 
 MIB = 1 << 20
 PROCESSOR_SECONDS = 5
@@ -109,19 +109,10 @@ def test_a_reload_past_a_limit_leaves_the_daemon_as_it_was(daemon, small_room):
     assert daemon.worker().check(user="ann", repeat=2).results == {"ok": 1, "quota": 1}
 
 
-def store_blocks(daemon, networks):
-    """Copies one real block, since each call waits for the disk."""
-    daemon.start().command("block", "ip", "192.0.2.0/24")
-    daemon.stop()
-    with closing(sqlite3.connect(daemon.state_dir / "ledger.db")) as ledger, ledger:
-        [(record,)] = ledger.execute("SELECT json FROM overrides")
-        rows = ((f"network:{network}".encode(), record) for network in networks)
-        ledger.executemany("INSERT INTO overrides VALUES (?, ?)", rows)
-    daemon.start()
-
-
 def test_blocked_networks_are_bounded_and_single_callers_go_on(daemon, small_room):
-    store_blocks(daemon, list(ipaddress.ip_network("11.0.0.0/8").subnets(new_prefix=24))[:9998])
+    networks = (f"network:11.{number >> 8}.{number & 255}.0/24" for number in range(9998))
+    repeat_change(daemon.start(), ["block", "ip", "192.0.2.0/24"], networks)
+    daemon.start()
     daemon.command("block", "ip", "12.0.0.0/24")
     assert "at most 10000 networks" in daemon.command("block", "ip", "13.0.0.0/24", status=2).stderr
     daemon.command("block", "ip", "12.0.0.0/24", "--for", "1h")
@@ -161,3 +152,18 @@ def test_threads_past_the_limit_fail_at_once_and_leave_the_daemon_its_room(daemo
     assert told["refusal_ms"] < 10
     daemon.start().command("consume", "--user", "ann", "--input-tokens", 5)
     assert daemon.json("report")["rows"][0]["input_tokens"] == 5
+
+
+@pytest.mark.slow
+def test_a_report_of_too_many_rows_is_refused(daemon, small_room):
+    daemon.start().command("consume", "--user", "ann", "--input-tokens", 5)
+    daemon.stop()
+    with closing(sqlite3.connect(daemon.state_dir / "ledger.db")) as ledger, ledger:
+        columns = [row[1] for row in ledger.execute("PRAGMA table_info(items)")]
+        cells = [f"{name} + n" if name in ("number", "user") else name for name in columns]
+        ledger.execute(f"""
+            WITH RECURSIVE copies(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM copies LIMIT 1000000)
+            INSERT INTO items SELECT {", ".join(cells)} FROM items, copies""")
+    daemon.start(preexec_fn=capped(512))
+    assert "over 1000000 rows" in daemon.command("report", "user", status=2).stderr
+    assert daemon.json("report")["rows"][0]["input_tokens"] == 5 * 1_000_001

@@ -1,5 +1,7 @@
 """Reads a daemon's books through the command."""
 
+import sqlite3
+from contextlib import closing
 from decimal import Decimal
 
 
@@ -34,3 +36,13 @@ def used(daemon, tier, key):
     """What each of the key's limits has counted, money in nano-dollars."""
     limits = daemon.json("usage", tier, key)["limits"]
     return [nanodollars(each["used"]) if each["unit"] == "usd" else each["used"] for each in limits]
+
+
+def repeat_change(daemon, words, identities):
+    """Makes one admin change, stops the daemon, and copies its row, since calls wait for the disk."""
+    daemon.command(*words)
+    daemon.stop()
+    with closing(sqlite3.connect(daemon.state_dir / "ledger.db")) as ledger, ledger:
+        [(record,)] = ledger.execute("SELECT json FROM overrides")
+        rows = ((identity.encode(), record) for identity in identities)
+        ledger.executemany("INSERT INTO overrides VALUES (?, ?)", rows)
