@@ -1,5 +1,6 @@
 """Kills the daemon at random moments under load. SLOTGATE_KILLS sets how often."""
 
+import ctypes
 import hashlib
 import os
 import random
@@ -10,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import count
 
+import pytest
 from harness import eventually
 from harness.books import booked, export, tokens, used
 
@@ -139,3 +141,26 @@ def test_a_reboot_under_load_loses_nothing_acknowledged(daemon):
     ids_booked = [item["id_sha256"] for item in export(daemon)]
     assert acknowledged <= set(ids_booked)
     assert used(daemon, "user", "ann")[0] == len(ids_booked) == len(set(ids_booked))
+
+
+def unwritten_pages(folder):
+    """What a crash of the host would lose of the ledger's log, or None if that cannot be told."""
+    cachestat, whole_file, counts = 451, (ctypes.c_uint64 * 2)(), (ctypes.c_uint64 * 5)()
+    with open(folder / "ledger.db-wal", "rb") as file:
+        if ctypes.CDLL(None).syscall(cachestat, file.fileno(), whole_file, counts, 0) != 0:
+            return None
+    return counts[1] + counts[2]  # dirty, and being written
+
+
+@pytest.mark.parametrize(
+    ("call", "fields"), [("consume", {}), ("acquire", {"then": "settle", "durable": True})]
+)
+def test_what_is_acknowledged_has_left_the_page_cache(daemon, small_room, call, fields):
+    (daemon.folder / "ledger.db-wal").write_bytes(b"not synced")
+    if not unwritten_pages(daemon.folder):
+        pytest.skip("this needs Linux 6.5, and a disk under the scratch folder")
+    worker, unwritten = daemon.start(CONFIG).worker(), []
+    for _ in range(20):
+        assert worker.call(call, user="ann", model="m", usage=tokens(1), **fields)
+        unwritten.append(unwritten_pages(daemon.state_dir))
+    assert unwritten.count(0) >= 15  # the daemon's own writes now and then come between

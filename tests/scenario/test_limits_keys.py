@@ -205,3 +205,13 @@ def test_shadow_mode_also_lifts_blocks_and_cooldowns(daemon):
     ]
     assert all(answers)
     assert [answer.shadowed for answer in answers] == ["blocked", "blocked", "cooldown"]
+
+
+def test_where_a_key_lands_differs_from_host_to_host(new_daemon):
+    """Or keys could be chosen to collide. A tier's keys are listed in the order of their slots."""
+    orders = []
+    for daemon in (new_daemon(), new_daemon()):
+        daemon.start("capacity = { ip = 9; user = 999; };" + limited("user", limit("quota", 1)))
+        assert daemon.worker().check(user="u{n}", repeat=30)
+        orders.append([each["key"] for each in daemon.json("usage", "user")["keys"]])
+    assert orders[0] != orders[1] and sorted(orders[0]) == sorted(orders[1])

@@ -168,7 +168,20 @@ def test_threads_share_a_gate(daemon):
     assert booked(daemon, 3000) == 0
 
 
-def test_deciding_makes_no_system_call(daemon):
+def test_a_dead_workers_seat_is_free_within_a_second(daemon):
+    daemon.start(limited("user", "concurrent = 1;"))
+    waits = []
+    for worker, heir in itertools.pairwise(daemon.workers(4)):
+        assert waits or worker.acquire(user="ann")
+        worker.kill()
+        began = time.monotonic()
+        eventually(lambda: heir.acquire(user="ann"))
+        waits.append(time.monotonic() - began)
+    # The later ones die just after the keeper has looked. A busy machine may delay one of them.
+    assert min(waits[1:]) < 1
+
+
+def test_deciding_makes_no_system_call_and_allocates_nothing(daemon):
     limits = [
         limit("rate", 1000),
         limit("window", 500),
@@ -179,6 +192,7 @@ def test_deciding_makes_no_system_call(daemon):
     daemon.start(
         "".join(limited(t, *limits) for t in tiers) + limited("global", limit("rate", 1500))
     )
+    daemon.environment["MALLOC_MMAP_THRESHOLD_"] = "0"  # every malloc is then a system call
     sealed = daemon.run("gate_probe", "sealed", 2000, status=None)
     if sealed.returncode == PROBE_CANNOT_RUN:
         pytest.skip("this machine has no seccomp, or reads its clock by a system call")

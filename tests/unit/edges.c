@@ -1,4 +1,6 @@
 /* What the engine does when room runs out, and when calls or changes overlap. */
+#include "client/engine/table.h"
+#include "client/gate.h"
 #include "tests/unit/policy_fixture.h"
 #include "tests/unit/rig.h"
 #include "tests/unit/stepper.h"
@@ -102,6 +104,24 @@ START_TEST(a_million_tiny_charges_stay_within_a_nanodollar_each)
 }
 END_TEST
 
+/* Random damage seldom makes a loop. A walk that never ends runs into the test's time limit. */
+START_TEST(the_daemon_leaves_a_list_that_loops)
+{
+    rig_start("user = { limits = { window = '5/s'; }; };");
+    rig_check(ANN_WITH(.requests = 1));
+    rig_reload("user = { limits = { quota = 7; }; };");
+    const struct worker *worker = gate_enter(rig.gate);
+    uint64_t binding;
+    struct key_slot *slot =
+        table_find(worker, TIER_USER, fixture_key(TIER_USER, "ann").tag, &binding);
+    worker_cell(worker, slot->cells)->next = slot->cells;
+    ck_assert_uint_eq(rig_limit(TIER_USER, "ann", 0).own.remaining, 7);
+    rig_advance(DAY);
+    rig_sweep(TIER_USER);
+    ck_assert_uint_eq(rig_statistics().keys[TIER_USER].used, 0);
+}
+END_TEST
+
 #ifdef __x86_64__
 
 /* Runs `interruption` on a thread of its own after one access of the call under test. */
@@ -201,6 +221,7 @@ SUITE(edges)
     tcase_add_test(tests, a_flood_of_models_leaves_room_for_one_with_a_cost);
     tcase_add_test(tests, a_forgotten_key_starts_afresh_on_an_earlier_calendar);
     tcase_add_test(tests, a_quota_that_spills_shows_its_call_once);
+    tcase_add_test(tests, the_daemon_leaves_a_list_that_loops);
     tcase_add_test(tests, a_cost_needs_no_flag);
     tcase_add_test(tests, a_million_tiny_charges_stay_within_a_nanodollar_each);
 #ifdef __x86_64__

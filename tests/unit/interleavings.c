@@ -148,6 +148,24 @@ START_TEST(racing_checks_admit_exactly_the_limit)
 }
 END_TEST
 
+/* Rates are taken from the last tier to the first, so here it is the user's that is given back. */
+START_TEST(a_check_that_loses_a_race_gives_back_its_rates)
+{
+    start(
+        _i ? "ip = { limits = { rate = '4/hour'; }; };"
+             "user = { limits = ( { rate = '9/hour'; }, { concurrent = 9; } ); };"
+           : "ip = { limits = { rate = '4/hour'; }; }; user = { limits = { rate = '9/hour'; }; };");
+    slotgate_request request = request_of(0);
+    for (seed = 0; seed < rig_effort(12); seed++) {
+        rig_advance(7200 * SECOND);
+        rig_check(&request);
+        perform(check_three_times, sweep);
+        rig_advance(2 * MS);
+        EXPECT(sum(stage->admitted) == 3 && rig_limit(TIER_USER, user, 0).own.used == 4);
+    }
+}
+END_TEST
+
 static void use_two_leases(void)
 {
     slotgate_request request = request_of(100);
@@ -267,6 +285,7 @@ SUITE(interleavings)
     rig_add_to(tests);
     tcase_add_loop_test(tests, racing_checks_admit_exactly_the_limit, 0, 9);
     tcase_add_loop_test(tests, a_charge_on_an_idle_key_is_never_swept_away, 0, 2);
+    tcase_add_loop_test(tests, a_check_that_loses_a_race_gives_back_its_rates, 0, 2);
     tcase_add_test(tests, racing_leases_keep_seats_and_budgets_exact);
 }
 
