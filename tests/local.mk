@@ -80,7 +80,6 @@ tests_scenario_crowd_SOURCES = tests/scenario/crowd.c
 tests_scenario_crowd_LDADD = client/libslotgate.la -lpthread
 
 # `make scale SCALE="workers live_keys"` measures at a usual size and at ten times that.
-EXTRA_DIST += tests/scale/gauges.py tests/scale/run.py
 check_LTLIBRARIES = tests/scale/pauses.la
 tests_scale_pauses_la_SOURCES = tests/scale/pauses.c
 tests_scale_pauses_la_LDFLAGS = -module -shared -avoid-version -rpath $(libdir)

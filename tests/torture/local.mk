@@ -1,5 +1,4 @@
 # `make torture TORTURE="--blows 10000 --seed 1"` kills and stops real workers and a real daemon.
-EXTRA_DIST += tests/torture/README.md tests/torture/audit.py tests/torture/board.py tests/torture/run.py
 check_PROGRAMS += tests/torture/worker
 tests_torture_worker_SOURCES = tests/torture/worker.c tests/torture/board.h
 tests_torture_worker_LDADD = client/libslotgate.la -lrt
