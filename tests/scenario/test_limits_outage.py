@@ -87,8 +87,10 @@ def test_no_count_is_lost_when_the_daemon_is_killed_under_load(daemon):
     assert daemon.metrics()['slotgate_decisions_total{outcome="admitted"}'] == passed
 
 
-def test_a_worker_follows_the_daemon_to_a_new_segment(daemon):
+@pytest.mark.parametrize("has_called", [False, True])
+def test_a_worker_follows_the_daemon_to_a_new_segment(daemon, has_called):
     old = daemon.start(limited("user", 'quota = "5";')).worker()
+    assert not has_called or old.check(user="ann").limit == 5
     daemon.stop()
     daemon.remove_segment()
     daemon.start(limited("user", 'quota = "50";'))

@@ -104,6 +104,43 @@ START_TEST(a_million_tiny_charges_stay_within_a_nanodollar_each)
 }
 END_TEST
 
+static const char *const limits_of_one_call[] = {
+    "rate = '1/day'",  "rate = '9 tokens/day'",  "window = '1/day'",  "window = '9 tokens/day'",
+    "quota = '1/day'", "quota = '9 tokens/day'", "quota = '9 tokens'"};
+
+static void ignore_count(const struct quota_amount *count, void *context)
+{
+    (void)count, (void)context;
+}
+
+/* Once it is booked and saved, nothing but its counter keeps the key. */
+START_TEST(a_sweep_for_room_leaves_a_key_that_has_usage)
+{
+    slotgate_lease lease;
+    g_autofree char *config =
+        g_strdup_printf("user = { limits = { %s; }; };", limits_of_one_call[_i]);
+    rig_start(config);
+    ck_assert_int_eq(rig_acquire(ANN_WITH(.input_tokens = 9), &lease), SLOTGATE_OK);
+    slotgate_settle(rig.gate, &lease, TOKENS(9), 0);
+    rig_tend();
+    harvest_counts(rig.segment, &(struct count_visitor){.count = ignore_count});
+    harvest_counts_saved(rig.segment);
+    rig_sweep(TIER_USER);
+    ck_assert_int_gt(rig_acquire(ANN_WITH(.input_tokens = 9), &lease), SLOTGATE_OK);
+    rig_advance(2 * DAY);
+    rig_sweep(TIER_USER);
+    ck_assert_uint_eq(rig_statistics().keys[TIER_USER].used, !strchr(config, '/'));
+}
+END_TEST
+
+START_TEST(a_cost_is_rounded_to_the_nearest_nanodollar)
+{
+    struct price price = {.step_count = 1, .steps = {{.input = 100000000}}}; /* a tenth of one */
+    ck_assert_uint_eq(price_cost(&price, &(struct token_counts){.input = 14}), 1);
+    ck_assert_uint_eq(price_cost(&price, &(struct token_counts){.input = 15}), 2);
+}
+END_TEST
+
 /* Random damage seldom makes a loop. A walk that never ends runs into the test's time limit. */
 START_TEST(the_daemon_leaves_a_list_that_loops)
 {
@@ -222,6 +259,9 @@ SUITE(edges)
     tcase_add_test(tests, a_forgotten_key_starts_afresh_on_an_earlier_calendar);
     tcase_add_test(tests, a_quota_that_spills_shows_its_call_once);
     tcase_add_test(tests, the_daemon_leaves_a_list_that_loops);
+    tcase_add_loop_test(tests, a_sweep_for_room_leaves_a_key_that_has_usage, 0,
+                        G_N_ELEMENTS(limits_of_one_call));
+    tcase_add_test(tests, a_cost_is_rounded_to_the_nearest_nanodollar);
     tcase_add_test(tests, a_cost_needs_no_flag);
     tcase_add_test(tests, a_million_tiny_charges_stay_within_a_nanodollar_each);
 #ifdef __x86_64__
