@@ -99,3 +99,13 @@ tests_threads_threads_LDFLAGS = \
 check_PROGRAMS += tests/scenario/redis_probe
 tests_scenario_redis_probe_SOURCES = tests/scenario/redis_probe.c
 tests_scenario_redis_probe_LDADD = daemon/libdaemon.la
+
+check_PROGRAMS += tests/scenario/paced_load
+tests_scenario_paced_load_SOURCES = tests/scenario/paced_load.c
+tests_scenario_paced_load_LDADD = client/libslotgate.la
+
+# `make cluster-figures FIGURES="utilisation faults load cold quiet"` measures three hosts and a Redis.
+.PHONY: cluster-figures
+cluster-figures: all
+	$(AM_V_at)$(MAKE) tests/scenario/worker$(EXEEXT) tests/scenario/paced_load$(EXEEXT)
+	$(AM_V_at)SLOTGATE_BUILD='$(abs_builddir)' /usr/bin/python3 -B $(srcdir)/tests/scenario/cluster_figures.py $(FIGURES)

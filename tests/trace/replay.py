@@ -18,8 +18,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 
-import peaks
-from harness import Daemon, eventually
+from harness import Daemon, eventually, peaks
 
 USERS, TOKENS_EACH = 10, 2
 FIRST_TOKEN_SECONDS, OUTPUT_TOKENS_PER_SECOND = 1, 25

@@ -10,14 +10,14 @@ class Cluster:
     """The arguments are fixtures. It reads as a list of its hosts, each of which is a Daemon."""
 
     def __init__(self, new_daemon, new_redis, new_proxy):
-        self._new_daemon, self._new_redis, self._new_proxy = new_daemon, new_redis, new_proxy
+        self._new_daemon, self.new_redis, self._new_proxy = new_daemon, new_redis, new_proxy
         self.hosts, self.redis = [], None
         self._snippet, self._settings, self._connection, self._proxied = "", "", None, False
 
     def start(self, snippet="", hosts=3, settings="", connection=None, proxied=False, skews=()):
         """`settings` go in `cluster`. `connection` stands there in place of `redis = ...;`."""
         if not connection and not self.redis:
-            self.redis = self._new_redis().start()
+            self.redis = self.new_redis().start()
         self._snippet, self._settings = snippet, settings
         self._connection, self._proxied = connection, proxied
         joined = [self.join() for _ in range(hosts)]

@@ -5,6 +5,8 @@ import threading
 import time
 from contextlib import suppress
 
+from .programs import free_port
+
 
 def hang_up(*ends):
     for end in ends:
@@ -15,7 +17,7 @@ def hang_up(*ends):
 class Proxy:
     def __init__(self, server_port):
         self._server_port = server_port
-        self._listener = socket.create_server(("127.0.0.1", 0))
+        self._listener = socket.create_server(("127.0.0.1", free_port()))
         self.url = f"redis://127.0.0.1:{self._listener.getsockname()[1]}"
         self.delay_seconds = 0  # for each chunk, each way
         self.swallowed = 0
