@@ -1,11 +1,11 @@
-/* Keeps a pair of wires up to a master that is fit to lend, and sends commands over one of them. */
+/* Keeps a pair of lines up to a master that is fit to lend, and sends commands over one of them. */
 #include "daemon/cluster/redis.h"
 
 #include <string.h>
 
 #include "daemon/cluster/redis_info.h"
+#include "daemon/cluster/redis_line.h"
 #include "daemon/cluster/redis_sentinels.h"
-#include "daemon/cluster/redis_wire.h"
 
 #define BACKOFF_LEAST_SECONDS 0.02
 #define BACKOFF_MOST_SECONDS 0.5
@@ -32,21 +32,21 @@ struct redis {
     struct sentinels *sentinels;
 
     struct config_server server; /* owns its host */
-    struct wire *commands, *messages;
+    struct line *commands, *messages;
     char *history;
     bool is_up;
     unsigned checks;
     double backoff_seconds;
     ev_timer retry, check;
 
-    GHashTable *digests; /* of the sources that were sent over this wire */
+    GHashTable *digests; /* of the sources that were sent over this line */
     GQueue refused;      /* struct call, made while it was down */
     ev_timer refusal;
 };
 
 bool redis_is_up(const struct redis *redis)
 {
-    return redis->is_up && !wire_is_broken(redis->commands);
+    return redis->is_up && !line_is_broken(redis->commands);
 }
 
 const char *redis_history(const struct redis *redis)
@@ -85,7 +85,7 @@ static void on_refusal(struct ev_loop *loop G_GNUC_UNUSED, ev_timer *timer,
                        int events G_GNUC_UNUSED)
 {
     struct redis *redis = timer->data;
-    if (!redis->is_up) /* otherwise the wire has just broken, and its older calls fail first */
+    if (!redis->is_up) /* otherwise the line has just broken, and its older calls fail first */
         fail_refused(redis);
 }
 
@@ -93,8 +93,8 @@ static void hang_up(struct redis *redis)
 {
     redis->is_up = false;
     ev_timer_stop(redis->loop, &redis->check);
-    g_clear_pointer(&redis->messages, wire_close);
-    g_clear_pointer(&redis->commands, wire_close);
+    g_clear_pointer(&redis->messages, line_close);
+    g_clear_pointer(&redis->commands, line_close);
     g_clear_pointer(&redis->history, g_free);
     g_hash_table_remove_all(redis->digests);
     fail_refused(redis);
@@ -113,7 +113,7 @@ static void go_down(const char *why, void *context)
         redis->listener.down(kept, redis->listener.context);
 }
 
-/* Breaks the wire unless the Sentinels, if there are any, still name its server. */
+/* Breaks the line unless the Sentinels, if there are any, still name its server. */
 static bool confirm_master(struct redis *redis)
 {
     if (!redis->sentinels)
@@ -121,7 +121,7 @@ static bool confirm_master(struct redis *redis)
     const struct config_server *master = sentinels_master(redis->sentinels);
     if (master && config_server_equal(master, &redis->server))
         return true;
-    wire_break(redis->commands, "most of the Sentinels no longer name it as the master");
+    line_break(redis->commands, "most of the Sentinels no longer name it as the master");
     return false;
 }
 
@@ -129,7 +129,7 @@ static bool confirm_master(struct redis *redis)
 
 static void come_up(struct redis *redis)
 {
-    if (redis->is_up || wire_is_broken(redis->commands) || !confirm_master(redis))
+    if (redis->is_up || line_is_broken(redis->commands) || !confirm_master(redis))
         return;
     fail_refused(redis);
     redis->is_up = true;
@@ -152,15 +152,15 @@ static void on_heard(const redisReply *reply, void *context)
 static void subscribe(void *context)
 {
     struct redis *redis = context;
-    wire_subscribe(redis->messages, redis->channel, on_heard);
+    line_subscribe(redis->messages, redis->channel, on_heard);
 }
 
 static void accept_server(struct redis *redis, const char *history)
 {
     redis->history = g_strdup(history);
     if (redis->channel)
-        redis->messages = wire_open(redis->loop, wire_peer(redis->commands), &redis->settings.login,
-                                    (struct wire_listener){subscribe, go_down, redis});
+        redis->messages = line_open(redis->loop, line_peer(redis->commands), &redis->settings.login,
+                                    (struct line_listener){subscribe, go_down, redis});
     else
         come_up(redis);
 }
@@ -172,20 +172,20 @@ static void on_info(const redisReply *reply, void *context)
     const char *fault = redis_info_fault(info);
     g_autofree char *history = redis_info_field(info, "master_replid");
     if (fault || !history)
-        wire_break(redis->commands, "%s", fault ? fault : "its INFO has no master_replid");
+        line_break(redis->commands, "%s", fault ? fault : "its INFO has no master_replid");
     else if (!redis->history)
         accept_server(redis, history);
     else if (!g_str_equal(history, redis->history))
-        wire_break(redis->commands, "its replication id has changed");
+        line_break(redis->commands, "its replication id has changed");
 }
 
-/* Finds a dead wire that nobody is using, and a server whose role or settings have changed. */
+/* Finds a dead line that nobody is using, and a server whose role or settings have changed. */
 static void on_check(struct ev_loop *loop G_GNUC_UNUSED, ev_timer *timer, int events G_GNUC_UNUSED)
 {
     struct redis *redis = timer->data;
     const char *section = ++redis->checks % CHECKS_PER_FULL_INFO ? "replication" : NULL;
     redis->backoff_seconds = BACKOFF_LEAST_SECONDS;
-    wire_ask(redis->commands, (const char *[]){"INFO", section, NULL}, on_info, redis);
+    line_ask(redis->commands, (const char *[]){"INFO", section, NULL}, on_info, redis);
     if (redis->messages)
         subscribe(redis);
 }
@@ -195,16 +195,16 @@ static void on_connected(void *context)
     struct redis *redis = context;
     g_autofree char *database = g_strdup_printf("%u", redis->settings.database);
     if (redis->settings.database)
-        wire_ask(redis->commands, (const char *[]){"SELECT", database, NULL}, NULL, NULL);
-    wire_ask(redis->commands, (const char *[]){"INFO", NULL}, on_info, redis);
+        line_ask(redis->commands, (const char *[]){"SELECT", database, NULL}, NULL, NULL);
+    line_ask(redis->commands, (const char *[]){"INFO", NULL}, on_info, redis);
 }
 
 static void dial(struct redis *redis, const struct config_server *server)
 {
     g_free((char *)redis->server.host);
     redis->server = (struct config_server){g_strdup(server->host), server->port};
-    redis->commands = wire_open(redis->loop, *server, &redis->settings.login,
-                                (struct wire_listener){on_connected, go_down, redis});
+    redis->commands = line_open(redis->loop, *server, &redis->settings.login,
+                                (struct line_listener){on_connected, go_down, redis});
 }
 
 static void on_sentinels(void *context)
@@ -276,7 +276,7 @@ static struct redis_word word_of(const char *text)
 
 static void on_reply(const redisReply *reply, void *context);
 
-/* The source goes with a script's first run on each wire, so that no run overtakes another. */
+/* The source goes with a script's first run on each line, so that no run overtakes another. */
 static void send_script(struct call *call)
 {
     struct redis *redis = call->redis;
@@ -286,7 +286,7 @@ static void send_script(struct call *call)
     if (!digest)
         g_hash_table_insert(redis->digests, (char *)call->source,
                             g_compute_checksum_for_string(G_CHECKSUM_SHA1, call->source, -1));
-    wire_send(redis->commands, call->words, call->count, on_reply, call);
+    line_send(redis->commands, call->words, call->count, on_reply, call);
 }
 
 static void on_reply(const redisReply *reply, void *context)
@@ -295,11 +295,11 @@ static void on_reply(const redisReply *reply, void *context)
     struct redis *redis = call->redis;
     const char *error = reply && reply->type == REDIS_REPLY_ERROR ? reply->str : "";
     bool is_forgotten = call->source && g_str_has_prefix(error, "NOSCRIPT");
-    if (is_forgotten && wire_is_idle(redis->commands)) {
+    if (is_forgotten && line_is_idle(redis->commands)) {
         g_hash_table_remove_all(redis->digests);
         send_script(call);
     } else if (is_forgotten || redis_error_is_fatal(error)) {
-        wire_break(redis->commands, "%s", error);
+        line_break(redis->commands, "%s", error);
         finish(call, NULL);
     } else {
         finish(call, reply && confirm_master(redis) ? reply : NULL);
@@ -324,7 +324,7 @@ void redis_command(struct redis *redis, const struct redis_word *words, size_t c
                    redis_replied *replied, void *context)
 {
     if (redis_is_up(redis))
-        wire_send(redis->commands, words, count, on_reply, new_call(redis, 0, replied, context));
+        line_send(redis->commands, words, count, on_reply, new_call(redis, 0, replied, context));
     else
         refuse(redis, replied, context);
 }

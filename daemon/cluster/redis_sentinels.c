@@ -2,7 +2,7 @@
  * hears none, and must stop all the same. */
 #include "daemon/cluster/redis_sentinels.h"
 
-#include "daemon/cluster/redis_wire.h"
+#include "daemon/cluster/redis_line.h"
 
 #define POLL_SECONDS 0.25
 
@@ -10,7 +10,7 @@ enum { VOTE_LIFE_US = G_USEC_PER_SEC };
 
 struct sentinel {
     struct sentinels *all;
-    struct wire *wire;
+    struct line *line;
     bool is_connected;
     int64_t asked_at_us;
     struct config_server vote; /* owns its host, which is NULL for no vote */
@@ -45,7 +45,7 @@ static void on_answer(const redisReply *reply, void *context)
         g_clear_pointer(&sentinel->fault, g_free);
     } else {
         set_vote(sentinel, NULL, 0);
-        wire_break(sentinel->wire, "it watches no master of that name");
+        line_break(sentinel->line, "it watches no master of that name");
     }
     sentinel->all->changed(sentinel->all->context);
 }
@@ -57,7 +57,7 @@ static void ask(void *context)
                            NULL};
     sentinel->is_connected = true;
     sentinel->asked_at_us = g_get_monotonic_time();
-    wire_ask(sentinel->wire, words, on_answer, sentinel);
+    line_ask(sentinel->line, words, on_answer, sentinel);
 }
 
 static void on_broken(const char *why, void *context)
@@ -66,7 +66,7 @@ static void on_broken(const char *why, void *context)
     g_free(sentinel->fault);
     sentinel->fault = g_strdup(why);
     sentinel->is_connected = false;
-    g_clear_pointer(&sentinel->wire, wire_close);
+    g_clear_pointer(&sentinel->line, line_close);
 }
 
 static void on_poll(struct ev_loop *loop, ev_timer *timer, int events G_GNUC_UNUSED)
@@ -76,10 +76,10 @@ static void on_poll(struct ev_loop *loop, ev_timer *timer, int events G_GNUC_UNU
     for (size_t i = 0; i < settings->sentinel_count; i++) {
         struct sentinel *sentinel = &all->each[i];
         sentinel->all = all;
-        if (!sentinel->wire)
-            sentinel->wire = wire_open(loop, settings->sentinels[i], &settings->sentinel_login,
-                                       (struct wire_listener){ask, on_broken, sentinel});
-        else if (sentinel->is_connected && wire_is_idle(sentinel->wire))
+        if (!sentinel->line)
+            sentinel->line = line_open(loop, settings->sentinels[i], &settings->sentinel_login,
+                                       (struct line_listener){ask, on_broken, sentinel});
+        else if (sentinel->is_connected && line_is_idle(sentinel->line))
             ask(sentinel);
     }
     all->changed(all->context);
@@ -102,7 +102,7 @@ void sentinels_close(struct sentinels *all)
         return;
     ev_timer_stop(all->loop, &all->poll);
     for (size_t i = 0; i < all->settings->sentinel_count; i++) {
-        wire_close(all->each[i].wire);
+        line_close(all->each[i].line);
         set_vote(&all->each[i], NULL, 0);
         g_free(all->each[i].fault);
     }
