@@ -1,10 +1,12 @@
 /* Loads, compiles, publishes and amends the rules. */
 #include "daemon/control/rules.h"
 
+#include <errno.h>
 #include <ev.h>
 #include <malloc.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "daemon/control/accounts.h"
 #include "daemon/control/errors.h"
@@ -47,7 +49,8 @@ static uint64_t now_ms(void)
 
 static bool load(const struct rules *rules, struct loaded *loaded, GError **error)
 {
-    bool defaults = rules->optional && !g_file_test(rules->path, G_FILE_TEST_EXISTS);
+    /* A file in a folder that this user cannot enter is not absent: that would limit nothing. */
+    bool defaults = rules->optional && access(rules->path, F_OK) != 0 && errno == ENOENT;
     struct config *config = config_load(defaults ? NULL : rules->path, error);
     malloc_trim(0); /* parsing took several times what the config keeps */
     if (!config)
