@@ -73,6 +73,8 @@ int slotgate_check(slotgate *gate, const slotgate_request *request, slotgate_dec
 static uint64_t pause_before_retry(const struct call *call, uint64_t deadline)
 {
     struct shortfall shortfall = call->verdict.longest;
+    if (call->verdict.is_paused)
+        return shortfall.wait_ns;
     uint64_t left_ns = amount_left(deadline, call->worker->now);
     if (shortfall.firm)
         return shortfall.wait_ns <= left_ns ? shortfall.wait_ns : 0;

@@ -105,7 +105,7 @@ typedef struct {
     uint8_t priority;
     bool has_cost;     /* a cost of zero is meant as such */
     bool has_estimate; /* an estimate of zero tokens is meant as such */
-    bool no_sleep;     /* with wait_ms: return a decision's `pause` rather than sleep through it */
+    bool no_sleep;     /* return a decision's `pause` rather than wait, or make a cluster's trip */
     uint32_t extra_count;
     const slotgate_extra *extras;
     uint8_t spare[64];

@@ -2,6 +2,8 @@
 #include "daemon/parts.h"
 
 #include "daemon/alerts/lookout.h"
+#include "daemon/cluster/digest.h"
+#include "daemon/cluster/lending.h"
 #include "daemon/control/call.h"
 #include "daemon/control/server.h"
 #include "daemon/control/socket_file.h"
@@ -44,6 +46,16 @@ static bool start_gate(struct parts *parts, struct rules *rules, GError **error)
         return false;
     log_line(adopted ? "adopted the segment, with its counters" : "made a new segment");
     return true;
+}
+
+static bool start_lending(struct parts *parts, struct rules *rules, GError **error)
+{
+    const struct config *config = rules_config(rules);
+    if (!config->cluster.enabled)
+        return true;
+    parts->lending =
+        lending_open(config, digest_of_config(config), parts->segment, parts->ledger, error);
+    return parts->lending;
 }
 
 static bool start_watching(struct parts *parts, struct rules *rules, GError **error)
@@ -91,6 +103,7 @@ static bool start_socket(struct parts *parts, struct rules *rules, GError **erro
         .rules = rules,
         .segment = parts->segment,
         .ledger = parts->ledger,
+        .lending = parts->lending,
         .forecasts = parts->forecasts,
         .traffic = parts->traffic,
         .alerts = parts->alerts,
@@ -118,7 +131,7 @@ static void start_api(struct parts *parts, struct rules *rules)
 bool parts_open(struct parts *parts, struct rules *rules, GError **error)
 {
     bool started = open_stores(parts, rules, error) && start_gate(parts, rules, error) &&
-                   start_watching(parts, rules, error) &&
+                   start_lending(parts, rules, error) && start_watching(parts, rules, error) &&
                    start_http(parts, &rules_config(rules)->http, error) &&
                    start_check(parts, rules, error) && start_socket(parts, rules, error);
     if (started)
@@ -145,6 +158,7 @@ void parts_close(struct parts *parts)
     alerts_close(parts->alerts);
     forecasts_close(parts->forecasts);
     samples_close(parts->samples);
+    lending_close(parts->lending);
     ledger_close(parts->ledger);
     event_log_close(parts->events);
     if (parts->segment)

@@ -8,6 +8,7 @@ struct parts {
     struct ev_loop *loop;
     struct segment *segment;
     struct ledger *ledger;
+    struct lending *lending;
     struct forecasts *forecasts;
     struct alerts *alerts;
     struct lookout *lookout;

@@ -5,7 +5,7 @@ proto_libproto_la_SOURCES += proto/vocabulary.c proto/vocabulary.h
 proto_libproto_la_SOURCES += proto/geometry.h proto/hash.h
 proto_libproto_la_SOURCES += proto/glob.c proto/glob.h
 proto_libproto_la_SOURCES += proto/policy.c proto/policy.h
-proto_libproto_la_SOURCES += proto/rate.c proto/rate.h
+proto_libproto_la_SOURCES += proto/rate.c proto/rate.h proto/loan.h
 proto_libproto_la_SOURCES += proto/frame.c proto/frame.h proto/link.c proto/link.h
 
 # protoc-c initialises a oneof as {0}, whatever it holds.

@@ -102,6 +102,9 @@ struct policy_limit {
     /* With LIMIT_PACE, worked out ahead: the burst in ticks, its inverse, and a tick's length. */
     uint64_t burst_ticks;
     double share_per_tick, ns_per_tick;
+    /* A shared rate is lent in quanta of this many units, and its `ticks_per_ns` is all of them.
+     * Its word counts other hosts' debt in steps. A pace has both in ticks too. */
+    uint64_t quantum, elsewhere_step, quantum_ticks, step_ticks;
 };
 
 /* A list of limits: a plan, a tier's default, or one key's own. */
@@ -219,6 +222,7 @@ struct policy {
     uint32_t ipv6_prefix;
     _Atomic uint32_t attack_until; /* not 0: the IP tier's default is tightened. For the daemon. */
     _Atomic uint32_t ban_count;
+    bool is_in_cluster;
     uint64_t default_input_tokens, default_output_tokens;
 };
 

@@ -11,7 +11,8 @@
 #include "proto/vocabulary.h"
 
 enum { RATE_CODE_BITS = 36, RATE_DUE_BITS = 92, RATE_TIME_BITS = 60 };
-#define RATE_CODE_MASK ((UINT64_C(1) << RATE_CODE_BITS) - 1)
+/* In a code: the word holds a host's share of the rate. See proto/loan.h. */
+#define RATE_CODE_LENT (UINT64_C(1) << (RATE_CODE_BITS - 1))
 
 struct rate {
     uint64_t ticks_per_ns, ticks_per_unit;
@@ -21,7 +22,7 @@ struct rate {
 /* Fails unless the amount has at most 9 significant digits, the rate in lowest terms is under 2^32
  * a nanosecond, and the burst refills within 18 years. A zero amount needs a zero burst. */
 bool rate_define(struct rate *rate, uint64_t amount, uint64_t length_ns, uint64_t burst);
-/* The rate that a word was last charged at. Fails for a word never charged, or a corrupt one. */
+/* The rate that a word was last charged at. Fails for one never charged, lent or corrupt. */
 bool rate_of_word(struct rate *rate, uint128 word, uint64_t length_ns);
 /* The word that owes as many units under `to` as `word` does under its own rate, at `now`. */
 uint128 rate_convert(uint128 word, const struct rate *to, uint64_t length_ns, uint64_t now);
@@ -66,7 +67,8 @@ static inline uint128 rate_debt(const struct rate *rate, uint128 word, uint64_t 
 /* As rate_word, for a debt that no limit has bounded. It stops at 36 years of uptime. */
 static inline uint128 rate_word_saturating(const struct rate *rate, uint128 debt, uint64_t now)
 {
-    uint128 most = (uint128)((UINT64_C(1) << RATE_TIME_BITS) - 1 - now) * rate->ticks_per_ns;
+    uint128 most = (uint128)((UINT64_C(1) << RATE_TIME_BITS) - 1 - now) *
+                   (rate->ticks_per_ns ? rate->ticks_per_ns : UINT32_MAX); /* a share of nothing */
     return rate_word(rate, debt < most ? debt : most, now);
 }
 

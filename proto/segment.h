@@ -25,7 +25,7 @@ enum {
 };
 
 /* A key's mark is a byte of its tag. These are for cells and rings. */
-enum mark { MARK_FREE, MARK_TAKEN, MARK_CHANGED, MARK_SAVING };
+enum mark { MARK_FREE, MARK_TAKEN, MARK_CHANGED, MARK_SAVING, MARK_WANTED /* a loan */ };
 
 /* A binding caches the key's policy entry (high half) for one revision (above the flags). */
 enum binding_flag {
@@ -55,11 +55,16 @@ struct cell {
     shared_word word; /* a bucket, a window's open entry, or a quota's tally of usage */
     segment_ref next, owner;
     uint32_t shape;
-    _Atomic uint32_t calendar; /* quotas: the zone and anchor that `moved` was worked out for */
+    union {
+        _Atomic uint32_t calendar; /* quotas: the zone and anchor that `moved` was worked out for */
+        _Atomic uint32_t answers;  /* a loan: the futex on which its trips wait */
+    };
     union {
         struct {
             uint64_t length_ns;
             _Atomic uint64_t refunded; /* units, ever */
+            /* A host's share: its tick, and the time up to which `refunded` has its refill too. */
+            _Atomic uint64_t ticks_per_unit, drained_at_ns;
         } rate;
         struct {
             uint64_t length_ns;
@@ -77,6 +82,16 @@ struct cell {
             _Atomic uint32_t plan_id, first_use_at;
             _Atomic uint64_t cooldown_until_ns;
         } memory;
+        /* Its word is a tally of the host's share. Workers write only `asked`. */
+        struct {
+            _Atomic uint64_t used_elsewhere;
+            union {
+                _Atomic uint64_t held_elsewhere; /* a quota: the rest that other hosts have */
+                _Atomic uint64_t room_at_ns;     /* a rate or a window: when they may have room */
+            };
+            _Atomic uint64_t dry_until_ns; /* before it, no trip is made */
+            _Atomic uint64_t asked;
+        } loan;
     };
 };
 
@@ -102,7 +117,7 @@ static inline uint32_t pool_block_bytes(unsigned kind)
 
 enum hold_step { STEP_TAKE, STEP_CHARGE, STEP_RELEASE, STEP_COUNT, STEP_RETIRED = STEP_COUNT };
 
-enum hold_flag { HOLD_SPILLS = 1 /* into the next hold */, HOLD_IS_SPILL = 2 };
+enum hold_flag { HOLD_SPILLS = 1 /* into the next hold */, HOLD_IS_SPILL = 2, HOLD_SHARED = 4 };
 
 union hold_status {
     _Atomic uint64_t bits;
@@ -210,9 +225,18 @@ struct refusal_counts {
 struct segment_header {
     uint64_t signature, id;
     _Atomic uint32_t revision, policy_serial;
+    /* In a cluster: when loans of rates, windows and seats lapse, and the host's part of every
+     * limit that needs no loan, always and while it is cut off. */
+    _Atomic uint64_t loans_until_ns;
+    _Atomic uint32_t reserve_per_million, overdraft_per_million;
+    _Atomic uint64_t lending_until_ns; /* the host is cut off from then on */
+    _Atomic uint32_t is_rebuilding;
     _Alignas(64) _Atomic uint64_t heartbeat_ns;
     _Atomic uint32_t sample_interval_ns;
-    _Atomic uint32_t worker_count; /* records ever used */
+    _Atomic uint32_t worker_count;     /* records ever used */
+    _Atomic uint32_t wanted_tiers;     /* a bit for each that may have a marked loan */
+    _Atomic uint32_t bell;             /* the futex on which the daemon waits for trips */
+    _Atomic uint64_t epoch, exchanges; /* what Redis last acknowledged, for the next daemon */
     _Alignas(64) _Atomic uint64_t sample_count;
     struct refusal_counts refusals[STATISTICS_SHARDS];
     struct worker_record workers[WORKERS_MAX];

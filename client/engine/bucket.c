@@ -2,7 +2,7 @@
  * undone. */
 #include "client/engine/bucket.h"
 
-#include "proto/tally.h"
+#include "proto/loan.h"
 
 static uint128 ticks_least(uint128 a, uint128 b)
 {
@@ -33,13 +33,44 @@ static uint64_t ticks_to_ns(const struct rate *rate, uint128 ticks)
     return (uint64_t)((ticks + rate->ticks_per_ns - 1) / rate->ticks_per_ns);
 }
 
-void bucket_note_charge(struct hold *hold, const struct rate *rate, uint128 charged,
-                        uint64_t refunded)
+/* A share changes while leases are open, so its refunds go by a count of all the units that have
+ * left it: refilled, refunded, or passed on. The daemon adds to the count before it moves the time,
+ * so the count read first gives too few, and the time read first too many. */
+static uint64_t refill_since(const struct worker *worker, const struct rate *rate, uint64_t time)
 {
-    uint128 due = rate_due(charged);
-    atomic_store_explicit(&hold->mark, ticks_to_ns(rate, due + rate_ticks(rate, refunded)),
-                          memory_order_relaxed);
+    return rate_units_owed(rate, (uint128)amount_left(worker->now, time) * rate->ticks_per_ns);
+}
+
+uint64_t bucket_before_charge(const struct worker *worker, struct cell *cell,
+                              const struct rate *rate)
+{
+    uint64_t refunded = atomic_load(&cell->rate.refunded);
+    if (likely(!(rate->code & RATE_CODE_LENT)))
+        return refunded;
+    atomic_store(&cell->rate.ticks_per_unit, rate->ticks_per_unit);
+    uint64_t drained_at = 0;
+    if (atomic_compare_exchange_strong(&cell->rate.drained_at_ns, &drained_at, worker->now))
+        return refunded;
+    return refunded + amount_left(refill_since(worker, rate, drained_at), 1);
+}
+
+void bucket_note_charge(const struct worker *worker, struct hold *hold, const struct rate *rate,
+                        uint128 charged, uint64_t refunded)
+{
+    uint64_t mark =
+        unlikely(rate->code & RATE_CODE_LENT)
+            ? refunded + rate_units_owed(rate, rate_debt(rate, charged, worker->now)) - 1
+            : ticks_to_ns(rate, rate_due(charged) + rate_ticks(rate, refunded));
+    atomic_store_explicit(&hold->mark, mark, memory_order_relaxed);
     hold->label = (uint32_t)rate->code;
+}
+
+static bool read_rate(const struct cell *cell, uint128 word, struct rate *rate)
+{
+    if (likely(!(rate_code_of(word) & RATE_CODE_LENT)))
+        return rate_of_word(rate, word, cell->rate.length_ns);
+    *rate = loan_rate_of(word, atomic_load(&cell->rate.ticks_per_unit));
+    return rate->ticks_per_unit;
 }
 
 static double units_per_ns(const struct rate *rate)
@@ -77,6 +108,14 @@ static uint128 refundable(const struct worker *worker, const struct cell *cell,
                           uint64_t refunded)
 {
     struct rate then;
+    bool is_lent = rate->code & RATE_CODE_LENT;
+    if (is_lent != !!(hold->flags & HOLD_SHARED))
+        return 0;
+    if (unlikely(is_lent)) {
+        uint64_t refill = refill_since(worker, rate, atomic_load(&cell->rate.drained_at_ns));
+        int64_t owed_throughout = (int64_t)(atomic_load(&hold->mark) - refunded - refill);
+        return owed_throughout > 0 ? rate_ticks(rate, (uint64_t)owed_throughout) : 0;
+    }
     if (hold->label == (uint32_t)rate->code)
         return unrefilled(worker, hold, rate, age_ns, refunded);
     if (!rate_of_word(&then, (uint128)hold->label << RATE_DUE_BITS, cell->rate.length_ns))
@@ -92,7 +131,7 @@ void bucket_refund(const struct worker *worker, struct cell *cell, const struct 
                    uint64_t age_ns, uint64_t units)
 {
     struct rate rate;
-    if (!rate_of_word(&rate, word_load(&cell->word), cell->rate.length_ns))
+    if (!read_rate(cell, word_load(&cell->word), &rate))
         return;
     uint64_t refunded = atomic_load(&cell->rate.refunded);
     uint128 ticks;
@@ -107,7 +146,7 @@ void bucket_refund(const struct worker *worker, struct cell *cell, const struct 
 void bucket_force_charge(const struct worker *worker, struct cell *cell, uint64_t units)
 {
     struct rate rate;
-    for (uint128 seen = word_load(&cell->word); rate_of_word(&rate, seen, cell->rate.length_ns);) {
+    for (uint128 seen = word_load(&cell->word); read_rate(cell, seen, &rate);) {
         uint128 debt = rate_debt(&rate, seen, worker->now) + rate_ticks(&rate, units);
         if (word_swap(&cell->word, &seen, rate_word_saturating(&rate, debt, worker->now)))
             return;
@@ -116,6 +155,7 @@ void bucket_force_charge(const struct worker *worker, struct cell *cell, uint64_
 
 bool bucket_is_full(uint128 word, uint64_t length_ns, uint64_t now)
 {
-    struct rate rate;
-    return !rate_of_word(&rate, word, length_ns) || rate_debt(&rate, word, now) == 0;
+    struct rate rate = loan_rate_of(word, 1);
+    return !(rate.code & RATE_CODE_LENT || rate_of_word(&rate, word, length_ns)) ||
+           rate_debt(&rate, word, now) == 0;
 }

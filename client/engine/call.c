@@ -26,7 +26,8 @@ int call_decide(struct call *call)
         if (unlikely(result < 0 || (result = call_route(call)) < 0))
             return result;
         bool is_refused = call->verdict.refusal.reason;
-        if (!is_refused && call_commit(call))
+        bool makes_trip = !is_refused && unlikely(call->verdict.needs_trip);
+        if (makes_trip ? !call_make_trip(call) : !is_refused && call_commit(call))
             return call->verdict.refusal.reason;
         call->has_cost = has_cost;
         call->cost_nanodollars = cost_nanodollars;
@@ -34,7 +35,7 @@ int call_decide(struct call *call)
             return CALL_OUTDATED;
         if (is_refused && worker_outlasts(call->worker, call->verdict.longest.wait_ns))
             return call->verdict.refusal.reason;
-        lost_races += !is_refused;
+        lost_races += !is_refused && !makes_trip;
     }
     call_refuse(call, NULL, (struct shortfall){WAIT_HINT_NS, REASON_UNAVAILABLE, false, false});
     return call->verdict.refusal.reason;

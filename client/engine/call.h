@@ -34,6 +34,7 @@ _Static_assert((int)ROLE_MODEL <= PACE_RANK_SPARE + 1, "a rank can tell every pa
 /* What stands in a call's way. */
 struct objection {
     uint8_t reason;
+    bool is_for_share;                /* the limit has room, but the host's share has not */
     const struct party *party;        /* NULL if it is no key's doing */
     const struct policy_limit *limit; /* NULL if it is no limit's, and then the rest is unset */
     const struct claim *claim;        /* of a refusal */
@@ -51,6 +52,8 @@ struct verdict {
     struct objection shadow;  /* the first that was let pass */
     struct shortfall longest; /* of a refusal: its longest wait, hopeless if any is */
     bool channel_refuses;
+    bool needs_trip; /* unless it is refused anyway */
+    bool is_paused;  /* refused only because it must not sleep through its trip */
 };
 
 struct call {
@@ -84,6 +87,7 @@ static inline void call_start(struct call *call, struct worker *worker,
                               const slotgate_request *request, enum call_mode mode)
 {
     call->worker = worker;
+    worker->trip_began = 0;
     call->request = request;
     call->token = NULL;
     call->counts = (struct token_counts){request->input_tokens, request->output_tokens, 0, 0, 0};
@@ -144,6 +148,9 @@ void call_refuse(struct call *call, const struct party *party, struct shortfall 
 
 /* route.c: judges, with any downgrade and choice of channel. */
 int call_route(struct call *call);
+
+/* trip.c: waits for the daemon, after which the call is judged again. Fails if it is refused. */
+bool call_make_trip(struct call *call);
 
 /* commit.c. Fails, leaving nothing behind, if it lost a race and must be judged again. */
 bool call_commit(struct call *call);

@@ -2,8 +2,8 @@
 #include "client/engine/claim.h"
 
 #include "client/engine/bucket.h"
+#include "client/engine/loan.h"
 #include "client/engine/quota.h"
-#include "proto/tally.h"
 
 static shared_word *find_bucket(const struct worker *worker, struct claim *claim)
 {
@@ -33,12 +33,18 @@ static bool convert_bucket(const struct worker *worker, struct claim *claim)
     return true;
 }
 
-ALWAYS_INLINE void weigh_bucket(const struct worker *worker, struct claim *claim)
+static void weigh_bucket(const struct worker *worker, struct claim *claim)
 {
-    const struct rate *rate = &claim->limit->rate;
-    claim->rate.debt = likely(rate_owns(rate, claim->rate.seen)) || convert_bucket(worker, claim)
-                           ? rate_debt(rate, claim->rate.seen, worker->now)
-                           : rate_ticks(rate, claim->capacity);
+    const struct rate *rate = &claim->rate.own;
+    if (claim_is_shared(claim)) {
+        loan_read_bucket(worker, claim);
+    } else {
+        claim->rate.own = claim->limit->rate;
+        claim->rate.debt =
+            likely(rate_owns(rate, claim->rate.seen)) || convert_bucket(worker, claim)
+                ? rate_debt(rate, claim->rate.seen, worker->now)
+                : rate_ticks(rate, claim->capacity);
+    }
     claim->room = amount_left(claim->capacity, rate_units_owed(rate, claim->rate.debt));
 }
 
@@ -57,6 +63,8 @@ void claim_read(const struct worker *worker, struct claim *claim, bool low_prior
         claim->cell = table_find_cell(worker, claim->party->slot, limit->shape);
         window_read(worker, claim->cell, &claim->window.reading);
         claim->room = amount_left(claim->capacity, claim->window.reading.used);
+        if (claim_is_shared(claim))
+            loan_read(worker, claim, limit->shape, FOREVER);
     } else {
         quota_read(worker, claim, low_priority);
     }
@@ -68,6 +76,29 @@ uint64_t claim_taken(const struct claim *claim)
         return rate_units_owed(&claim->limit->rate, claim->rate.debt);
     return claim->limit->kind == KIND_WINDOW ? claim->window.reading.used
                                              : claim->tally.used + claim->tally.held;
+}
+
+uint64_t claim_lent_room(const struct claim *claim)
+{
+    uint64_t elsewhere = claim->limit->kind == KIND_QUOTA
+                             ? claim->loan.used_elsewhere + claim->loan.held_elsewhere
+                             : 0;
+    return amount_left(claim->loan.share, claim_taken(claim) - elsewhere);
+}
+
+static uint64_t usable_room(const struct claim *claim)
+{
+    return claim_is_shared(claim) ? claim_lent_room(claim) : claim->room;
+}
+
+uint64_t claim_wait_for(const struct worker *worker, const struct claim *claim, uint64_t allowed)
+{
+    if (claim->limit->kind == KIND_WINDOW)
+        return window_time_of(worker, claim->cell, &claim->window.reading, allowed) - worker->now;
+    /* What is owed beyond a share is repaid sooner than the share alone would repay it. */
+    bool is_share = claim_is_shared(claim) && allowed < claim->loan.share;
+    const struct rate *rate = is_share ? &claim->rate.own : &claim->limit->rate;
+    return rate_ns_to_repay(rate, claim->rate.debt - rate_ticks(rate, allowed));
 }
 
 bool claim_fits(struct claim *claim, uint64_t need, uint64_t amount)
@@ -87,12 +118,8 @@ struct shortfall claim_shortfall(const struct worker *worker, const struct claim
     if (need > claim->capacity)
         return (struct shortfall){WAIT_NEVER, claim->capacity ? REASON_TOO_LARGE : REASON_RATE,
                                   true, true};
-    uint64_t allowed = claim->capacity - need;
-    uint64_t wait_ns =
-        limit->kind == KIND_RATE
-            ? rate_ns_to_repay(&limit->rate, claim->rate.debt - rate_ticks(&limit->rate, allowed))
-            : window_time_of(worker, claim->cell, &claim->window.reading, allowed) - worker->now;
-    return (struct shortfall){wait_ns, REASON_RATE, false, limit->unit == UNIT_REQUESTS};
+    return (struct shortfall){claim_wait_for(worker, claim, claim->capacity - need), REASON_RATE,
+                              false, limit->unit == UNIT_REQUESTS && !claim_is_shared(claim)};
 }
 
 double claim_resets_at(const struct worker *worker, const struct claim *claim)
@@ -100,9 +127,11 @@ double claim_resets_at(const struct worker *worker, const struct claim *claim)
     const struct policy_limit *limit = claim->limit;
     if (limit->kind >= KIND_CONCURRENT)
         return claim->tally.ends_at == FOREVER ? 0 : claim->tally.ends_at;
-    uint64_t wait_ns = limit->kind == KIND_RATE
-                           ? rate_ns_to_repay(&limit->rate, claim->rate.debt)
-                           : amount_left(window_empty_at(claim->window.reading.word), worker->now);
+    uint64_t wait_ns =
+        limit->kind == KIND_RATE
+            ? rate_ns_to_repay(&limit->rate,
+                               claim->rate.debt + rate_ticks(&limit->rate, claim_unseen(claim)))
+            : amount_left(window_empty_at(claim->window.reading.word), worker->now);
     return worker_unix_time_in(worker, wait_ns);
 }
 
@@ -130,6 +159,8 @@ bool claim_prepare(const struct worker *worker, struct claim *claim)
     if (unlikely(!party->slot) &&
         !(party->whole ? party_make_name(worker, party) : party_make_slot(worker, party)))
         return false;
+    if (claim_is_shared(claim) && !loan_prepare(worker, claim))
+        return false;
     if (limit->kind == KIND_RATE)
         return likely(claim->rate.word) || prepare_bucket(worker, claim);
     if (limit->kind != KIND_WINDOW)
@@ -153,15 +184,18 @@ void claim_write_hold(const struct worker *worker, struct claim *claim, struct h
     hold->kind = limit->kind;
     hold->unit = limit->unit;
     hold->tier = claim->party->tier;
-    hold->flags = claim->is_spill ? HOLD_IS_SPILL : claim_spills(claim) ? HOLD_SPILLS : 0;
+    hold->flags = (claim->is_spill       ? HOLD_IS_SPILL
+                   : claim_spills(claim) ? HOLD_SPILLS
+                                         : 0) |
+                  (claim_is_shared(claim) ? HOLD_SHARED : 0);
     claim->hold = hold;
 }
 
 static bool take_bucket(const struct worker *worker, struct claim *claim)
 {
-    const struct rate *rate = &claim->limit->rate;
-    uint64_t refunded = claim->hold ? atomic_load(&claim->cell->rate.refunded) : 0;
+    const struct rate *rate = &claim->rate.own;
     for (;;) {
+        uint64_t refunded = claim->hold ? bucket_before_charge(worker, claim->cell, rate) : 0;
         uint128 debt = claim->rate.debt + rate_ticks(rate, claim->amount);
         uint128 charged = unlikely(claim->forced) ? rate_word_saturating(rate, debt, worker->now)
                                                   : rate_word(rate, debt, worker->now);
@@ -169,11 +203,11 @@ static bool take_bucket(const struct worker *worker, struct claim *claim)
             claim->rate.seen = charged;
             claim->rate.debt = debt;
             if (claim->hold)
-                bucket_note_charge(claim->hold, rate, charged, refunded);
+                bucket_note_charge(worker, claim->hold, rate, charged, refunded);
             return true;
         }
         weigh_bucket(worker, claim);
-        if (claim->amount > claim->room && !claim->forced)
+        if (claim->amount > usable_room(claim) && !claim->forced)
             return false;
     }
 }
@@ -185,7 +219,7 @@ static bool take_window(const struct worker *worker, struct claim *claim)
                               claim->amount, window_exact_amount(claim->limit), receipt)) {
         window_read(worker, claim->cell, &claim->window.reading);
         claim->room = amount_left(claim->capacity, claim->window.reading.used);
-        if (claim->amount > claim->room && !claim->forced)
+        if (claim->amount > usable_room(claim) && !claim->forced)
             return false;
     }
     if (claim->hold) {
@@ -213,7 +247,7 @@ void claim_undo(const struct worker *worker, struct claim *claim, uint64_t age_n
     if (limit->kind == KIND_RATE && claim->hold) {
         bucket_refund(worker, claim->cell, claim->hold, age_ns, claim->amount);
     } else if (limit->kind == KIND_RATE) {
-        bucket_undo(worker, claim->rate.word, &limit->rate, claim->rate.seen, claim->amount);
+        bucket_undo(worker, claim->rate.word, &claim->rate.own, claim->rate.seen, claim->amount);
     } else if (limit->kind == KIND_WINDOW) {
         window_refund(worker, claim->cell, claim->window.receipt, claim->amount);
     } else if (!claim->hold) {

@@ -9,6 +9,16 @@
 /* For seats and holds, which come back at no known time. */
 #define WAIT_HINT_NS NS_PER_SECOND
 
+/* Only for a limit that a cluster shares. */
+struct claim_loan {
+    struct cell *cell;                       /* NULL until it exists */
+    uint64_t share;                          /* the most that this host's counter may hold */
+    uint64_t lent;                           /* as the cell had it, for the period `label` */
+    uint64_t used_elsewhere, held_elsewhere; /* by other hosts, as last heard */
+    uint64_t need;                           /* not 0: the call is to wait for room for this much */
+    uint32_t label;
+};
+
 struct claim {
     const struct policy_limit *limit;
     struct party *party;
@@ -16,13 +26,14 @@ struct claim {
     struct hold *hold; /* in a lease */
     uint64_t amount;   /* to take */
     uint64_t capacity;
-    uint64_t room; /* before the call */
+    uint64_t room; /* before the call. Of other hosts' usage, only a quota's is taken off. */
     bool forced;   /* to be taken even if it does not fit */
     bool is_spill; /* the overage or credit of the claim before it */
     union {
         struct {
             uint128 seen, debt;
             shared_word *word;
+            struct rate own; /* the limit's, or the host's share of it */
         } rate;
         struct {
             struct window_reading reading;
@@ -35,6 +46,7 @@ struct claim {
             uint32_t shape, label, ends_at;
         } tally;
     };
+    struct claim_loan loan;
 };
 
 /* Why a claim does not fit. */
@@ -48,6 +60,18 @@ struct shortfall {
 static inline bool claim_spills(const struct claim *claim)
 {
     return claim->limit->spill != SPILL_REJECT && !claim->is_spill;
+}
+
+static inline bool claim_is_shared(const struct claim *claim)
+{
+    return unlikely(claim->limit->flags & LIMIT_SHARED);
+}
+
+/* Other hosts' usage that `room` leaves out. It is too old to refuse by, and only describes. */
+static inline uint64_t claim_unseen(const struct claim *claim)
+{
+    return claim_is_shared(claim) && claim->limit->kind != KIND_QUOTA ? claim->loan.used_elsewhere
+                                                                      : 0;
 }
 
 /* Requests are counted for good. Seats, tokens and money are held until the lease ends. */
@@ -64,6 +88,10 @@ static inline uint64_t claim_forgiven(const struct claim *claim)
 
 /* What the counter holds before the call, which may be more than its capacity. */
 uint64_t claim_taken(const struct claim *claim);
+/* What is left of the host's share of a shared limit. */
+uint64_t claim_lent_room(const struct claim *claim);
+/* How long until a rate or a window, which holds more than `allowed`, holds no more. */
+uint64_t claim_wait_for(const struct worker *worker, const struct claim *claim, uint64_t allowed);
 
 /* Fills in the claim from `limit` and `party`, and the next one too if it spills. */
 void claim_read(const struct worker *worker, struct claim *claim, bool low_priority);

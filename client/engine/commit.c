@@ -3,8 +3,7 @@
 
 #include <nettle/sha2.h>
 
-#include "client/engine/bucket.h"
-#include "proto/tally.h"
+#include "client/engine/loan.h"
 
 #define DEFAULT_TTL_MS 600000
 
@@ -166,8 +165,8 @@ static void undo(struct call *call, struct claim **taken, size_t count,
     uint64_t taken_at = call->worker->now,
              age_ns = amount_left(worker_read_clock(call->worker), taken_at);
     for (const struct pace *pace = first_pace; pace < call->paces + call->pace_count; pace++)
-        bucket_undo(call->worker, &pace->slot->rate, &pace->limit->rate,
-                    word_of_halves(pace->charged), call_requests(call));
+        pace_undo(call->worker, pace->limit, pace->slot, word_of_halves(pace->charged),
+                  call_requests(call));
     while (count--) {
         claim_undo(call->worker, taken[count], age_ns);
         hold_count += taken[count]->hold != NULL;
@@ -193,11 +192,13 @@ __attribute__((noinline)) static bool commit_claims(struct call *call)
     if (!prepare(call, order, &count) ||
         (call->mode != CALL_CHECK && !write_lease(call, order, count)))
         return call->verdict.refusal.reason;
-    while (taken < count && likely(claim_take(call->worker, order[taken])))
+    bool holds = true;
+    while (holds && taken < count && (holds = claim_take(call->worker, order[taken]))) {
+        holds = !claim_is_shared(order[taken]) || loan_confirm(call->worker, order[taken]);
         taken++;
-    struct pace *pace = taken == count ? take_paces(call) : call->paces + call->pace_count;
-    if (likely(taken == count && pace == call->paces &&
-               (call->mode == CALL_CHECK || open_lease(call))))
+    }
+    struct pace *pace = holds ? take_paces(call) : call->paces + call->pace_count;
+    if (likely(holds && pace == call->paces && (call->mode == CALL_CHECK || open_lease(call))))
         return true;
     undo(call, order, taken, pace);
     return false;

@@ -106,6 +106,8 @@ void call_count(const struct call *call)
 {
     struct worker *worker = call->worker;
     const struct objection *refusal = &call->verdict.refusal, *shadow = &call->verdict.shadow;
+    if (unlikely(call->verdict.is_paused))
+        return;
     if (refusal->reason)
         worker_count_refusal(worker, objection_tier(refusal), refusal->reason);
     else

@@ -5,9 +5,9 @@
  * could have seen the charge. */
 #include "client/engine/express.h"
 
-#include "client/engine/bucket.h"
 #include "client/engine/call.h"
 #include "client/engine/express_windows.h"
+#include "client/engine/loan.h"
 #include "proto/address_ipv4.h"
 #include "proto/hash.h"
 
@@ -28,9 +28,10 @@ static bool is_express(const struct policy_profile *profile)
 {
     const struct policy_limit *limit = profile->limits;
     return profile->count == 0 ||
-           (profile->count == 1 && (limit->flags & LIMIT_PACE ||
-                                    (limit->kind == KIND_WINDOW && limit->unit == UNIT_REQUESTS &&
-                                     !limit->flags && !limit->model.bytes)));
+           (profile->count == 1 &&
+            (limit->flags & LIMIT_PACE ||
+             (limit->kind == KIND_WINDOW && limit->unit == UNIT_REQUESTS &&
+              !(limit->flags & ~(LIMIT_SHARED | LIMIT_HOST_SCOPE)) && !limit->model.bytes)));
 }
 
 void express_prepare(struct worker *worker)
@@ -163,8 +164,8 @@ __attribute__((noinline)) static bool note_refusal(struct refusal *refusal,
     const struct rate *rate = &limit->rate;
     uint128 seen = word_load(&slot->rate), debt = rate_debt(rate, seen, now);
     uint128 allowed = rate_ticks(rate, limit->capacity - requests);
-    if (atomic_load(&slot->tag) != tag || !rate_owns(rate, seen) || requests > limit->capacity ||
-        debt <= allowed || debt >> 63)
+    if (atomic_load(&slot->tag) != tag || !rate_owns(rate, seen) || limit->flags & LIMIT_SHARED ||
+        requests > limit->capacity || debt <= allowed || debt >> 63)
         return false;
     uint64_t wait_ns = rate_ns_to_repay(rate, debt - allowed);
     if (!refusal->limit)
@@ -197,7 +198,7 @@ __attribute__((noinline)) static void undo(struct worker *worker, struct key_slo
     worker_guard(worker, TIER_COUNT, tag);
     worker_read_clock(worker);
     if (table_confirm(slot, tag, &binding))
-        bucket_undo(worker, &slot->rate, &limit->rate, charged, requests);
+        pace_undo(worker, limit, slot, charged, requests);
 }
 
 ALWAYS_INLINE bool take(struct stop *stop, uint64_t now, uint64_t requests)
@@ -324,7 +325,7 @@ __attribute__((flatten)) int express_check(struct worker *worker, const slotgate
     aim_at_text(worker, stops, STOP_USER, request->user);
     aim_at_text(worker, stops, STOP_CHANNEL, request->channel);
     /* Read here, it overlaps the fetching. */
-    if (unlikely(!clock_extrapolate(&worker->clock, &worker->now)))
+    if (unlikely(!clock_extrapolate(&worker->clock, &worker->now) || loans_have_lapsed(worker)))
         return EXPRESS_DECLINED;
     EACH_STOP
     {

@@ -1,13 +1,36 @@
 /* Tests and takes the windows of an express check. */
 #include "client/engine/express_windows.h"
 
+#include "client/engine/loan.h"
 #include "client/engine/pace.h"
-#include "client/engine/table.h"
 
 static bool weigh(const struct worker *worker, struct express_window *window, uint64_t requests)
 {
     window_read(worker, window->cell, &window->reading);
-    return window->reading.used + requests <= window->limit->capacity;
+    return window->reading.used + requests <= window->most;
+}
+
+static uint64_t share_of(const struct express_window *window)
+{
+    return amount_least(tally_value(word_load(&window->loan->word)), window->limit->capacity);
+}
+
+/* A share above nothing is one that the daemon is watching. */
+static bool find_cells(const struct worker *worker, struct express_window *window)
+{
+    const struct policy_limit *limit = window->limit;
+    window->cell = table_find_cell(worker, window->slot, limit->shape);
+    window->loan = NULL;
+    window->most = limit->capacity;
+    window->elsewhere = 0;
+    if (limit->flags & LIMIT_SHARED) {
+        if (!(window->loan = loan_find(worker, window->slot, limit->shape)))
+            return false;
+        window->most = share_of(window);
+        window->elsewhere =
+            atomic_load_explicit(&window->loan->loan.used_elsewhere, memory_order_relaxed);
+    }
+    return window->cell;
 }
 
 static bool take(const struct worker *worker, struct express_window *window, uint64_t requests)
@@ -17,7 +40,10 @@ static bool take(const struct worker *worker, struct express_window *window, uin
                                     window_exact_amount(window->limit), &window->receipt)))
         if (!weigh(worker, window, requests))
             return false;
-    return true;
+    if (likely(!window->loan || share_of(window) >= window->most))
+        return true;
+    window_refund(worker, window->cell, window->receipt, requests);
+    return false;
 }
 
 void express_undo_windows(const struct worker *worker, struct express_window *windows, size_t count,
@@ -31,7 +57,8 @@ static void describe(const struct worker *worker, const struct express_window *w
                      uint64_t requests, slotgate_decision *decision)
 {
     decision_name_limit(decision, window->limit, window->tier);
-    decision->remaining = window->limit->capacity - window->reading.used - requests;
+    decision->remaining =
+        amount_left(window->limit->capacity - window->reading.used - requests, window->elsewhere);
     decision->reset =
         worker_unix_time_in(worker, window_empty_at(window->reading.word) - worker->now);
 }
@@ -60,7 +87,7 @@ bool express_take_windows(struct worker *worker, struct express_window *windows,
     if (!guard(worker, windows, end))
         return false;
     for (window = windows; window < end; window++) {
-        if (!(window->cell = table_find_cell(worker, window->slot, window->limit->shape)))
+        if (!find_cells(worker, window))
             return false;
         window_prefetch(worker, window->cell);
     }
@@ -68,9 +95,10 @@ bool express_take_windows(struct worker *worker, struct express_window *windows,
     for (window = windows; window < end; window++) {
         if (!weigh(worker, window, requests))
             return false;
-        uint64_t rank = share_rank((double)(int64_t)(window->reading.used + requests) /
-                                   (double)(int64_t)window->limit->capacity) |
-                        (uint64_t)(end - window);
+        uint64_t rank =
+            share_rank((double)(int64_t)(window->reading.used + window->elsewhere + requests) /
+                       (double)(int64_t)window->limit->capacity) |
+            (uint64_t)(end - window);
         tightest = rank > tightest ? rank : tightest;
     }
     for (window = end; window > windows; window--) {

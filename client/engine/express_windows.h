@@ -9,7 +9,8 @@ struct express_window {
     struct key_slot *slot;
     uint64_t tag;
     enum tier tier;
-    struct cell *cell;
+    struct cell *cell, *loan;
+    uint64_t most, elsewhere; /* the amount or the host's share, and other hosts' usage */
     struct window_reading reading;
     struct window_receipt receipt;
 };

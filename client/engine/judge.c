@@ -1,8 +1,8 @@
 /* Tests a call against every limit and block of its parties, taking nothing. */
 #include "client/engine/call.h"
 
+#include "client/engine/loan.h"
 #include "client/error.h"
-#include "proto/tally.h"
 
 static bool refuses_nothing(const struct call *call)
 {
@@ -77,24 +77,67 @@ static int money_needed(struct call *call, const struct policy_limit *limit, uin
         (int)call->model.size, call->model.data);
 }
 
-/* Returns whether the claim stays in the call. */
-static bool judge_shortfall(struct call *call, struct claim *claim, uint64_t need)
+static struct objection objection_to(const struct claim *claim, uint64_t need)
+{
+    uint64_t forgiven = claim_forgiven(claim);
+    return (struct objection){.party = claim->party,
+                              .limit = claim->limit,
+                              .claim = claim,
+                              .demand = amount_left(claim_taken(claim), forgiven) +
+                                        claim_unseen(claim) + need,
+                              .capacity = claim->capacity - forgiven};
+}
+
+/* These return whether the claim stays in the call. */
+static bool stand_in_way(struct call *call, struct claim *claim, struct objection objection,
+                         struct shortfall shortfall)
 {
     bool is_shadow = claim->limit->flags & LIMIT_SHADOW;
-    if (call->mode == CALL_CONSUME)
-        return !is_shadow || claim->room;
-    uint64_t forgiven = claim_forgiven(claim);
-    struct objection objection = {.party = claim->party,
-                                  .limit = claim->limit,
-                                  .claim = claim,
-                                  .demand = amount_left(claim_taken(claim), forgiven) + need,
-                                  .capacity = claim->capacity - forgiven};
-    object(call, objection, claim_shortfall(call->worker, claim, need), is_shadow);
-    if (is_shadow)
-        return false;
+    object(call, objection, shortfall, is_shadow);
     /* While nothing is refused, seats and budgets stay true, and rates run up no debt. */
+    return !is_shadow && (call->verdict.refusal.reason || claim->limit->kind >= KIND_CONCURRENT);
+}
+
+static bool judge_shortfall(struct call *call, struct claim *claim, uint64_t need)
+{
+    if (call->mode == CALL_CONSUME)
+        return !(claim->limit->flags & LIMIT_SHADOW) || claim->room;
+    if (claim_is_shared(claim))
+        loan_ask(call->worker, claim, need, false);
     claim->forced = true;
-    return call->verdict.refusal.reason || claim->limit->kind >= KIND_CONCURRENT;
+    return stand_in_way(call, claim, objection_to(claim, need),
+                        claim_shortfall(call->worker, claim, need));
+}
+
+/* `purse` is the claim, or its spill. A call that cannot be refused does not wait either. */
+static bool judge_share(struct call *call, struct claim *claim, struct claim *purse, uint64_t need)
+{
+    struct worker *worker = call->worker;
+    if (likely(need <= claim_lent_room(purse)) || call->mode == CALL_CONSUME)
+        return true;
+    bool is_lenient = claim->limit->flags & LIMIT_SHADOW || refuses_nothing(call);
+    bool is_dry = loan_is_dry(worker, purse);
+    bool is_late = worker->trip_began && worker->now >= worker->trip_began + TRIP_NS;
+    if (!is_lenient && !is_dry && !is_late && !loans_are_cut_off(worker)) {
+        purse->loan.need = need;
+        call->verdict.needs_trip = true;
+        return true;
+    }
+    loan_ask(worker, purse, need, false);
+    claim->forced = is_lenient;
+    if (is_lenient && !is_dry)
+        return true;
+    struct objection objection = objection_to(claim, need);
+    objection.is_for_share = true;
+    return stand_in_way(call, claim, objection, loan_shortfall(worker, purse, need, is_dry));
+}
+
+__attribute__((noinline)) static bool judge_shares(struct call *call, struct claim *claim,
+                                                   uint64_t need)
+{
+    uint64_t own = amount_least(need, claim->room);
+    return judge_share(call, claim, claim, own) &&
+           (own == need || judge_share(call, claim, claim + 1, need - own));
 }
 
 __attribute__((noinline)) static int judge_limit(struct call *call, enum role role,
@@ -123,7 +166,9 @@ __attribute__((noinline)) static int judge_limit(struct call *call, enum role ro
     claim->limit = limit;
     claim->party = unlikely(limit->flags & LIMIT_EACH_MODEL) ? call_narrow(call, role) : party;
     claim_read(call->worker, claim, call->low_priority);
-    if (unlikely(!claim_fits(claim, need, amount)) && !judge_shortfall(call, claim, need))
+    if (unlikely(!claim_fits(claim, need, amount))
+            ? !judge_shortfall(call, claim, need)
+            : claim_is_shared(claim) && !judge_shares(call, claim, need))
         return 0;
     claim->forced |= call->mode == CALL_CONSUME;
     call->claim_count++;
@@ -185,7 +230,8 @@ ALWAYS_INLINE bool judge_pace(struct call *call, const struct party *party,
 {
     struct pace *pace = &call->paces[call->pace_count];
     if (!(limit->flags & LIMIT_PACE) || !pace_is_in(party->slot, limit) ||
-        call->mode == CALL_CONSUME)
+        call->mode == CALL_CONSUME ||
+        (limit->flags & LIMIT_SHARED && loans_have_lapsed(call->worker)))
         return false;
     pace->limit = limit;
     pace->slot = party->slot;
@@ -199,7 +245,7 @@ ALWAYS_INLINE bool judge_pace(struct call *call, const struct party *party,
 int call_judge(struct call *call)
 {
     call->verdict.refusal.reason = call->verdict.shadow.reason = REASON_NONE;
-    call->verdict.channel_refuses = false;
+    call->verdict.channel_refuses = call->verdict.needs_trip = call->verdict.is_paused = false;
     call->claim_count = call->pace_count = 0;
     uint32_t screened = roles_to_screen(call);
     for (uint32_t roles = call->roles & ((1U << ROLE_MODEL) - 1); roles; roles &= roles - 1) {

@@ -3,7 +3,7 @@
 
 #include "client/engine/bucket.h"
 #include "client/engine/hold.h"
-#include "client/engine/pool.h"
+#include "client/engine/loan.h"
 #include "client/engine/window.h"
 
 uint64_t lease_room(const struct worker *worker)
@@ -148,6 +148,9 @@ static void correct_pace(const struct worker *worker, const struct lease *lease,
         struct window_receipt receipt = {atomic_load(&hold->mark), hold->label};
         window_refund(worker, cell, receipt, hold->amount - usage);
     }
+    if (unlikely(hold->flags & HOLD_SHARED))
+        loan_note(worker, hold->tier,
+                  loan_find(worker, worker_slot(worker, cell->owner), cell->shape));
 }
 
 enum { EVERY_TIER = -1 };

@@ -2,14 +2,15 @@
  * and has room. Its burst is under 2^62 ticks, so any debt that fits is reckoned in 64 bits. */
 #pragma once
 
-#include "client/engine/worker.h"
+#include "client/engine/bucket.h"
 #include "client/slotgate.h"
+#include "proto/loan.h"
 
 struct pace {
     struct word_halves seen, charged;
     const struct policy_limit *limit;
     struct key_slot *slot;
-    uint64_t debt; /* with the charge */
+    uint64_t debt; /* with the charge, and with what other hosts are known to owe */
     uint8_t tier;
 };
 
@@ -20,23 +21,31 @@ ALWAYS_INLINE bool pace_is_in(struct key_slot *slot, const struct policy_limit *
 }
 
 /* Works out the charge on top of the slot's word. Fails if it does not fit, or the word is another
- * rate's. This is rate_debt and rate_word in halves, which compilers keep in registers. */
+ * rate's. The caller sees to it that a share has not lapsed. This is rate_debt and rate_word in
+ * halves, which compilers keep in registers. */
 ALWAYS_INLINE bool pace_weigh(struct pace *pace, uint64_t now, uint64_t requests)
 {
     const struct policy_limit *limit = pace->limit;
     const struct rate *rate = &limit->rate;
     struct word_halves seen = word_load_halves(&pace->slot->rate);
-    uint128 ticks = (uint128)now * rate->ticks_per_ns;
-    uint64_t low = (uint64_t)ticks,
-             high = (uint64_t)(ticks >> 64) | rate->code << (RATE_DUE_BITS - 64);
+    uint64_t code = rate->code, ticks_per_ns = rate->ticks_per_ns, elsewhere = 0;
+    uint64_t burst_ticks = limit->burst_ticks;
+    if (code == RATE_CODE_LENT) {
+        code |= seen.high >> (RATE_DUE_BITS - 64);
+        ticks_per_ns = loan_quanta_of(code);
+        burst_ticks = amount_least(ticks_per_ns, rate->ticks_per_ns) * limit->quantum_ticks;
+        elsewhere = loan_elsewhere_of(code) * limit->step_ticks;
+    }
+    uint128 ticks = (uint128)now * ticks_per_ns;
+    uint64_t low = (uint64_t)ticks, high = (uint64_t)(ticks >> 64) | code << (RATE_DUE_BITS - 64);
     int64_t ahead = (int64_t)(seen.high - high - (seen.low < low));
     uint64_t owed = (seen.low - low) & ~(uint64_t)(ahead >> 63);
     uint64_t debt = owed + requests * rate->ticks_per_unit;
     if (unlikely((seen.high ^ high) >> (RATE_DUE_BITS - 64) || ahead > 0 ||
-                 requests > limit->capacity || (owed | debt) >> 63 || debt > limit->burst_ticks))
+                 requests > limit->capacity || (owed | debt) >> 63 || debt > burst_ticks))
         return false;
     pace->seen = seen;
-    pace->debt = debt;
+    pace->debt = debt + elsewhere;
     pace->charged = (struct word_halves){low + debt, high + (low + debt < low)};
     return true;
 }
@@ -79,6 +88,16 @@ ALWAYS_INLINE void decision_name_limit(slotgate_decision *decision,
     decision->unit = limit->unit;
     decision->limit = limit->amount;
     memcpy(decision->limit_name, limit->name, sizeof decision->limit_name);
+}
+
+/* Takes the charge back, as far as it has not refilled. */
+static inline void pace_undo(const struct worker *worker, const struct policy_limit *limit,
+                             struct key_slot *slot, uint128 charged, uint64_t requests)
+{
+    struct rate rate = limit->flags & LIMIT_SHARED
+                           ? loan_rate_of(charged, limit->rate.ticks_per_unit)
+                           : limit->rate;
+    bucket_undo(worker, &slot->rate, &rate, charged, requests);
 }
 
 /* Makes a pace's limit the decision's. The debt is under 2^63 ticks. */

@@ -2,6 +2,7 @@
 #include "client/engine/quota.h"
 
 #include "client/engine/hold.h"
+#include "client/engine/loan.h"
 
 static const struct party *whole_of(const struct party *party)
 {
@@ -91,6 +92,13 @@ static void add_grants(const struct worker *worker, struct claim *claim, struct 
     }
 }
 
+static uint64_t elsewhere_of(const struct claim *claim)
+{
+    return claim_is_shared(claim) && claim->limit->kind == KIND_QUOTA
+               ? claim->loan.used_elsewhere + claim->loan.held_elsewhere
+               : 0;
+}
+
 /* Holds are read before usage, since a lease that ends adds to its usage first. */
 ALWAYS_INLINE void read_tallies(const struct worker *worker, struct claim *claim)
 {
@@ -102,6 +110,10 @@ ALWAYS_INLINE void read_tallies(const struct worker *worker, struct claim *claim
     hold_prefetch_last(worker, held);
     claim->tally.held = tally_value_in(held, label);
     claim->tally.used = cell && is_quota ? tally_value_in(word_load(&cell->word), label) : 0;
+    if (claim_is_shared(claim) && is_quota) {
+        claim->tally.used += claim->loan.used_elsewhere;
+        claim->tally.held += claim->loan.held_elsewhere;
+    }
 }
 
 static uint64_t taken_of(const struct claim *claim)
@@ -114,6 +126,14 @@ static uint64_t usable_of(const struct claim *claim)
     return claim->capacity - claim->tally.kept_back;
 }
 
+/* What this host's counter may hold. */
+static uint64_t own_most_of(const struct claim *claim)
+{
+    return claim_is_shared(claim)
+               ? amount_least(amount_left(usable_of(claim), elsewhere_of(claim)), claim->loan.share)
+               : usable_of(claim);
+}
+
 void quota_read_purse(const struct worker *worker, struct claim *claim, uint64_t base)
 {
     const struct policy_entry *entry = whole_of(claim->party)->entry;
@@ -121,6 +141,8 @@ void quota_read_purse(const struct worker *worker, struct claim *claim, uint64_t
     if (entry && entry->grants.count)
         add_grants(worker, claim, entry->grants);
     claim->capacity = amount_least(base + claim->tally.added + claim->tally.forgiven, AMOUNT_MAX);
+    if (claim_is_shared(claim))
+        loan_read(worker, claim, claim->tally.shape, claim->tally.label);
     read_tallies(worker, claim);
     claim->room = amount_left(claim->capacity, taken_of(claim));
 }
@@ -134,7 +156,8 @@ static uint64_t overhang_of(const struct claim *quota)
 /* A lease that ends reads the term from the cell, as its limit may be gone by then. */
 static void note_term(const struct claim *claim)
 {
-    uint64_t term = claim->is_spill ? claim->limit->overage_per_mille : claim->capacity;
+    uint64_t term = claim->is_spill ? claim->limit->overage_per_mille
+                                    : amount_left(claim->capacity, elsewhere_of(claim));
     if (claim->cell && atomic_load(&claim->cell->quota.term) != term)
         atomic_store(&claim->cell->quota.term, term);
 }
@@ -264,8 +287,9 @@ ALWAYS_INLINE bool still_fits(const struct worker *worker, struct claim *claim, 
         total += overhang_of(&quota);
     }
     /* Even a forced call gives a quota that spills no more than fits. */
-    return total <= usable_of(claim) || claim->amount == 0 ||
-           (claim->forced && (claim->hold || !claim_spills(claim)));
+    return total <= own_most_of(claim) || claim->amount == 0 ||
+           (claim->forced && (claim->hold || !claim_spills(claim) ||
+                              total + elsewhere_of(claim) <= usable_of(claim)));
 }
 
 bool quota_take(const struct worker *worker, struct claim *claim)

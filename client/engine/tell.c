@@ -15,7 +15,7 @@ static uint64_t taken_by(const struct call *call, const struct claim *claim)
 
 static uint64_t remaining_of(const struct call *call, const struct claim *claim)
 {
-    return amount_left(claim->room, taken_by(call, claim));
+    return amount_left(claim->room, taken_by(call, claim) + claim_unseen(claim));
 }
 
 static bool is_tighter(const struct call *call, const struct claim *claim,
@@ -69,7 +69,8 @@ static void describe_tightest(const struct call *call, const struct claim *rival
         tightest = rank > tightest ? rank : tightest;
     }
     const struct pace *pace = &call->paces[PACE_RANK_SPARE - (tightest & PACE_RANK_SPARE)];
-    uint64_t room = pace->limit->capacity - rate_units_owed(&pace->limit->rate, pace->debt);
+    uint64_t room =
+        amount_left(pace->limit->capacity, rate_units_owed(&pace->limit->rate, pace->debt));
     if (!rival || (uint128)room * whole_of(rival) <=
                       (uint128)remaining_of(call, rival) * pace->limit->capacity)
         pace_describe(call->worker, pace->limit, pace->tier, pace->debt, decision);
@@ -100,6 +101,7 @@ void call_describe(const struct call *call, slotgate_decision *decision)
     decision->shadowed = verdict->shadow.reason;
     if (!decision->allowed && verdict->longest.wait_ns != WAIT_NEVER)
         decision->retry_after = (double)(int64_t)verdict->longest.wait_ns * 1e-9;
+    decision->pause = verdict->is_paused ? decision->retry_after : 0;
     decision->downgraded = call_is_downgraded(call);
     decision->model = decision_keep(call->model, request->model, decision->storage);
     decision->channel =
@@ -119,6 +121,8 @@ void call_describe(const struct call *call, slotgate_decision *decision)
         describe_tightest(call, tightest, decision);
     else if (tightest)
         describe_limit(call, tightest, decision);
+    if (verdict->refusal.reason && verdict->refusal.is_for_share)
+        decision->remaining = amount_least(decision->remaining, claim_lent_room(tightest));
     if (quota)
         describe_quota(call, quota, decision);
 }

@@ -166,6 +166,11 @@ uint64_t window_empty_at(uint128 word)
     return (uint64_t)(union entry){.bits = word}.expiry << TICK_SHIFT;
 }
 
+uint64_t window_total(uint128 word)
+{
+    return (union entry){.bits = word}.total;
+}
+
 uint64_t window_time_of(const struct worker *worker, struct cell *cell,
                         const struct window_reading *reading, uint64_t used)
 {

@@ -30,6 +30,8 @@ uint64_t window_time_of(const struct worker *worker, struct cell *cell,
                         const struct window_reading *reading, uint64_t used);
 /* When the newest entry expires, on the worker's clock. */
 uint64_t window_empty_at(uint128 word);
+/* All that was charged since the window was last empty. It wraps. */
+uint64_t window_total(uint128 word);
 
 /* Charges on top of the reading, or fails if the window has changed since. */
 bool window_try_charge(const struct worker *worker, enum tier tier, struct cell *cell,

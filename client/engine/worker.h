@@ -35,6 +35,7 @@ struct worker {
     const struct policy *policy;
     const _Atomic uint64_t *backed_bytes;
     uint64_t now;
+    uint64_t trip_began;    /* in a cluster, once the call has waited for the daemon; else 0 */
     uint64_t plain_binding; /* of a live key with no entry and no memory; for the wary, of none */
     uint32_t revision;
     bool denies_unknown; /* in any tier */

@@ -5,6 +5,8 @@
 #include "daemon/config/config.h"
 #include "daemon/segment/inspect.h"
 
+#define LENDING_ERROR g_quark_from_static_string("slotgate-lending")
+
 struct ledger;
 struct lending;
 

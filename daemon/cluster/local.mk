@@ -1,6 +1,25 @@
-daemon_libdaemon_la_SOURCES += daemon/cluster/lending.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/lending.c daemon/cluster/lending.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/borrower.c daemon/cluster/borrower.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/demand.c daemon/cluster/demand.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/inquiry.c daemon/cluster/inquiry.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/members.c daemon/cluster/members.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/stakes.c daemon/cluster/stakes.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/wire.c daemon/cluster/wire.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/stake.c daemon/cluster/stake.h daemon/cluster/appetite.c
 daemon_libdaemon_la_SOURCES += daemon/cluster/redis.c daemon/cluster/redis.h
 daemon_libdaemon_la_SOURCES += daemon/cluster/redis_info.c daemon/cluster/redis_info.h
 daemon_libdaemon_la_SOURCES += daemon/cluster/redis_lookup.c daemon/cluster/redis_lookup.h
 daemon_libdaemon_la_SOURCES += daemon/cluster/redis_sentinels.c daemon/cluster/redis_sentinels.h
 daemon_libdaemon_la_SOURCES += daemon/cluster/redis_line.c daemon/cluster/redis_line.h
+
+# The lending script is compiled into the daemon, in this order.
+lending_lua = daemon/cluster/records.lua daemon/cluster/hosts.lua daemon/cluster/counters.lua
+lending_lua += daemon/cluster/loans.lua
+nodist_daemon_libdaemon_la_SOURCES += daemon/cluster/lending_lua.c
+CLEANFILES += daemon/cluster/lending_lua.c
+
+daemon/cluster/lending_lua.c: $(lending_lua)
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && { echo 'const char lending_lua[] = {'; \
+		(cd $(srcdir) && cat $(lending_lua)) | od -An -v -tu1 | sed 's/[0-9][0-9]*/&,/g'; \
+		echo '0};'; } >$@.new
+	$(AM_V_at)mv $@.new $@

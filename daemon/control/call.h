@@ -10,6 +10,7 @@ struct services {
     struct rules *rules;
     struct segment *segment;
     struct ledger *ledger;
+    struct lending *lending; /* NULL outside a cluster */
     struct forecasts *forecasts;
     struct traffic *traffic;
     struct alerts *alerts;

@@ -24,6 +24,7 @@ struct ledger {
     int directory; /* holds the lock */
     struct database *database;
     struct key_secret secret;
+    char id[LEDGER_ID_SIZE];
 
     struct ev_loop *loop;
     ev_async answers;
@@ -70,6 +71,17 @@ static bool create_file(const struct ledger *ledger, GError **error)
     return true;
 }
 
+static bool load_id(struct ledger *ledger, GError **error)
+{
+    struct database *database = ledger->database;
+    database_begin_reading(database);
+    sqlite3_stmt *row = database_query(
+        database, "SELECT lower(hex(value)) FROM facts WHERE name = 'ledger_id'", NULL);
+    if (database_next(database, row))
+        database_copy(row, 0, ledger->id, sizeof ledger->id - 1);
+    return database_end(database, error);
+}
+
 struct ledger *ledger_open(const char *state_dir, GError **error)
 {
     struct ledger *ledger = g_new0(struct ledger, 1);
@@ -78,10 +90,15 @@ struct ledger *ledger_open(const char *state_dir, GError **error)
     ledger->path = g_build_filename(state_dir, "ledger.db", NULL);
     if (lock_directory(ledger, state_dir, error) && create_file(ledger, error))
         ledger->database = schema_open(ledger->path, error);
-    if (ledger->database)
+    if (ledger->database && load_id(ledger, error))
         return ledger;
     ledger_close(ledger);
     return NULL;
+}
+
+const char *ledger_id(const struct ledger *ledger)
+{
+    return ledger->id;
 }
 
 const char *ledger_path(const struct ledger *ledger)

@@ -20,6 +20,10 @@ struct ledger_settings {
  * Refuses a file that is not a ledger, or one from a later release. */
 struct ledger *ledger_open(const char *state_dir, GError **error);
 
+enum { LEDGER_ID_SIZE = 33 };
+
+/* Random hex, made with the ledger. A cluster knows the host by it. */
+const char *ledger_id(const struct ledger *ledger);
 /* The database's file, for a connection that only reads. */
 const char *ledger_path(const struct ledger *ledger);
 

@@ -204,6 +204,7 @@ static struct policy *compile(const struct config *config, const struct override
 {
     g_auto(Writer) writer;
     writer_begin_new(&writer, secret);
+    writer.policy->is_in_cluster = config->cluster.enabled;
     if (!check_overrides(config, overrides, OVERRIDE_TIER, error) ||
         !check_overrides(config, overrides, OVERRIDE_KEY, error) ||
         !profile_write_plans(&writer, config, error))

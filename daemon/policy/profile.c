@@ -6,6 +6,7 @@
 #include "daemon/policy/shape.h"
 #include "proto/amount.h"
 #include "proto/hash.h"
+#include "proto/loan.h"
 
 static uint32_t hash_of_name(const char *name)
 {
@@ -50,6 +51,29 @@ static void fill_limit(struct writer *writer, const struct config_limit *given,
     }
 }
 
+static uint64_t divide_up(uint128 dividend, uint64_t divisor)
+{
+    return (uint64_t)((dividend + divisor - 1) / divisor);
+}
+
+/* Rounding makes the shares of a rate refill a little slower, and never faster. A limit of nothing
+ * has nothing to share. */
+static void share_limit(struct policy_limit *limit)
+{
+    if (limit->flags & LIMIT_HOST_SCOPE || (limit->capacity == 0 && limit->kind != KIND_QUOTA))
+        return;
+    limit->flags |= LIMIT_SHARED;
+    if (limit->kind != KIND_RATE)
+        return;
+    limit->quantum = divide_up(limit->capacity, SHARE_QUANTA_MAX);
+    limit->elsewhere_step = divide_up(limit->capacity, ELSEWHERE_STEPS_MAX);
+    uint64_t quanta = limit->capacity / limit->quantum;
+    uint64_t ticks_per_unit = divide_up((uint128)quanta * limit->length_ns, limit->amount);
+    limit->rate = (struct rate){quanta, ticks_per_unit, RATE_CODE_LENT};
+    limit->quantum_ticks = limit->quantum * ticks_per_unit;
+    limit->step_ticks = limit->elsewhere_step * ticks_per_unit;
+}
+
 static void mark_plain_rate(struct policy_limit *limit)
 {
     limit->length_code = rate_length_code(limit->length_ns);
@@ -78,6 +102,8 @@ static policy_ref write_profile(struct writer *writer, struct config_limits limi
         profile->limits[at].shape = shapes[at];
         thresholds[at] = limits.items[at].thresholds;
         fill_limit(writer, &limits.items[at], &profile->limits[at]);
+        if (writer->policy->is_in_cluster)
+            share_limit(&profile->limits[at]);
         if (shape_is_plain_rate(&limits.items[at], shapes[at]))
             mark_plain_rate(&profile->limits[at]);
     }

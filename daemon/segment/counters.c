@@ -1,6 +1,7 @@
 /* Saves, restores, corrects and clears counters on the ledger's behalf. */
 #include "daemon/segment/harvest.h"
 
+#include "client/engine/loan.h"
 #include "client/engine/quota.h"
 #include "daemon/segment/inspect.h"
 #include "daemon/segment/reap.h"
@@ -147,6 +148,9 @@ void harvest_correct(struct segment *segment, const struct quota_amount *counter
     struct cell *cell = obtain_counter(worker, counter);
     if (cell)
         quota_adjust(cell, counter->ends_at, change);
+    if (cell)
+        loan_note(worker, counter->key->tier,
+                  loan_find(worker, worker_slot(worker, cell->owner), counter->shape));
     worker_leave(worker);
 }
 
@@ -226,8 +230,9 @@ void harvest_charge_rates(struct segment *segment, const struct key *key,
         claim_read(worker, &claim, false);
         claim.amount = limit->unit == UNIT_MONEY ? nanodollars : tokens;
         claim.forced = true;
-        if (claim.amount && claim_prepare(worker, &claim))
-            claim_take(worker, &claim);
+        if (claim.amount && claim_prepare(worker, &claim) && claim_take(worker, &claim) &&
+            claim_is_shared(&claim))
+            loan_confirm(worker, &claim);
     }
     worker_leave(worker);
 }
@@ -285,6 +290,11 @@ static void clear_slot(const struct worker *worker, enum tier tier, struct key_s
     word_store(&slot->rate, 0);
     unsigned steps = 0;
     for (struct cell *cell = NULL; (cell = table_next_cell(worker, slot, cell, &steps));) {
+        if (shape_kind(cell->shape) == (enum kind)SHAPE_LOAN) {
+            cell->loan.used_elsewhere = 0;
+            loan_note(worker, tier, cell);
+            continue;
+        }
         clear_cell(cell);
         _Atomic uint8_t *mark = pool_mark_of(worker, tier, POOL_CELLS, cell);
         if (mark)

@@ -12,7 +12,10 @@ static struct purse_state purse_of(const struct claim *claim)
     return (struct purse_state){.limit = unbounded ? AMOUNT_MAX : claim->capacity - forgiven,
                                 .used = amount_left(claim->tally.used, forgiven),
                                 .held = claim->tally.held,
-                                .remaining = claim->room};
+                                .remaining = claim->room,
+                                .own_used = claim->tally.used - claim->loan.used_elsewhere,
+                                .own_held = claim->tally.held - claim->loan.held_elsewhere,
+                                .forgiven = forgiven};
 }
 
 static void describe_quota(const struct worker *worker, const struct claim *claim,
@@ -37,10 +40,13 @@ static void describe_limit(const struct worker *worker, struct party *party,
     claim_read(worker, claim, false);
     *state = (struct limit_state){.limit = limit};
     state->own = (struct purse_state){.limit = claim->capacity, .remaining = claim->room};
-    if (limit->kind == KIND_QUOTA)
+    if (limit->kind == KIND_QUOTA) {
         describe_quota(worker, claim, state);
-    else
-        state->own.used = claim_taken(claim);
+    } else {
+        state->own.own_used = claim_taken(claim);
+        state->own.used = state->own.own_used + claim_unseen(claim);
+        state->own.remaining = amount_left(claim->room, claim_unseen(claim));
+    }
     if (limit->kind == KIND_QUOTA || state->own.used)
         state->resets_at = claim_resets_at(worker, claim);
 }
@@ -48,7 +54,9 @@ static void describe_limit(const struct worker *worker, struct party *party,
 static struct purse_state credit_of(const struct worker *worker, struct party *party,
                                     enum unit unit)
 {
-    struct claim claim = {.party = party, .is_spill = true};
+    struct policy_limit limit = {.kind = KIND_QUOTA,
+                                 .flags = worker->policy->is_in_cluster ? LIMIT_SHARED : 0};
+    struct claim claim = {.limit = &limit, .party = party, .is_spill = true};
     uint32_t quota = shape_make(KIND_QUOTA, unit, PERIOD_LIFETIME, SPILL_REJECT, 0);
     claim.tally.shape = shape_of_spill(quota, SPILL_CREDIT);
     claim.tally.label = FOREVER;

@@ -7,6 +7,8 @@ struct purse_state {
     uint64_t limit; /* the burst, or the amount with its top-ups; the ceiling; the credit paid in */
     uint64_t used;  /* less what resets wrote off; for seats, those taken */
     uint64_t held, remaining;
+    /* For a cluster: what this host has counted, and what resets took off the sum. */
+    uint64_t own_used, own_held, forgiven;
 };
 
 struct limit_state {

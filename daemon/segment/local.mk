@@ -9,3 +9,5 @@ daemon_libdaemon_la_SOURCES += daemon/segment/segment.c daemon/segment/segment.h
 daemon_libdaemon_la_SOURCES += daemon/segment/subject.c daemon/segment/subject.h
 daemon_libdaemon_la_SOURCES += daemon/segment/sweep.c daemon/segment/sweep.h
 daemon_libdaemon_la_SOURCES += daemon/segment/carry.c daemon/segment/carry.h
+daemon_libdaemon_la_SOURCES += daemon/segment/bell.c daemon/segment/bell.h
+daemon_libdaemon_la_SOURCES += daemon/segment/shares.c daemon/segment/shares.h daemon/segment/share_search.c

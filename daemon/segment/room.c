@@ -47,10 +47,11 @@ static void count_profile(const struct policy_profile *profile, uint32_t *cells,
          limit < profile->limits + profile->count; limit++) {
         bool in_slot = limit->length_code && !has_slot_rate;
         has_slot_rate |= in_slot;
-        own_cells += !in_slot + (limit->spill != SPILL_REJECT);
+        uint32_t counters = 1 + (limit->spill != SPILL_REJECT);
+        own_cells += counters - in_slot + (limit->flags & LIMIT_SHARED ? counters : 0);
         own_windows += limit->kind == KIND_WINDOW;
         remembers |= (limit->flags & LIMIT_FROM_FIRST_USE) != 0;
-        *is_named |= limit->kind == KIND_QUOTA || limit->flags & LIMIT_EACH_MODEL;
+        *is_named |= limit->kind == KIND_QUOTA || limit->flags & (LIMIT_EACH_MODEL | LIMIT_SHARED);
     }
     *cells = MAX(*cells, own_cells + remembers);
     *windows = MAX(*windows, own_windows);

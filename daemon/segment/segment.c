@@ -96,6 +96,9 @@ void segment_write_header(struct segment *segment)
         header->signature = SEGMENT_SIGNATURE;
         header->id = policy->geometry.segment_id;
     }
+    /* Outside a cluster nothing lapses. On joining one, everything has. */
+    if (policy->is_in_cluster == (header->loans_until_ns == UINT64_MAX))
+        header->loans_until_ns = policy->is_in_cluster ? 0 : UINT64_MAX;
     if (header->policy_serial != policy->serial || header->revision != policy->revision) {
         header->policy_serial = policy->serial;
         header->revision = policy->revision;

@@ -37,6 +37,18 @@ void subject_open(struct worker *worker, const struct key *key, bool to_change,
     open_party(worker, &subject->narrow, 1, to_change);
 }
 
+const struct policy_limit *subject_limit_for(const struct subject *subject, uint32_t shape)
+{
+    const struct policy_profile *profile = subject->whole.profile;
+    for (uint32_t i = 0; i < profile->count; i++) {
+        const struct policy_limit *limit = &profile->limits[i];
+        if (limit->shape == shape ||
+            (limit->spill != SPILL_REJECT && shape_of_spill(limit->shape, limit->spill) == shape))
+            return limit;
+    }
+    return NULL;
+}
+
 bool subject_is_quota_shape(uint32_t shape)
 {
     return shape_kind(shape) == KIND_QUOTA && shape_unit(shape) < UNIT_COUNT &&

@@ -7,7 +7,7 @@
 #include "client/engine/quota.h"
 #include "daemon/segment/reap.h"
 #include "proto/hash.h"
-#include "proto/tally.h"
+#include "proto/loan.h"
 
 /* A wall clock that steps back a little must still find the closed period's counter. */
 enum { CLOSED_PERIOD_GRACE_SECONDS = 60 };
@@ -39,6 +39,10 @@ static bool cell_is_idle(const struct sweep *sweep, struct cell *cell)
     case SHAPE_MEMORY:
         return cell->memory.cooldown_until_ns <= worker->now &&
                (sweep->pressed || !(cell->memory.plan_id || cell->memory.first_use_at));
+    case SHAPE_LOAN:
+        return !worker->policy->is_in_cluster ||
+               !((mark && *mark == MARK_WANTED) ||
+                 tally_stamp(word_load(&cell->word)) & LOAN_WATCHED);
     default: /* seats, which their leases keep */
         return true;
     }
