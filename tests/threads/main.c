@@ -14,6 +14,7 @@
 #include "tests/threads/host.h"
 
 enum { THREADS = 6, MAILBOXES = 8, KEYS = 200, ADMITTED_A_SEGMENT = 6000, TURNS_A_THREAD = 400 };
+enum { LAST_ROUNDS = 50 }; /* of the keeper, once the threads are sure to be on its segment */
 enum total { TURNS, CAPPED, SETTLED_TOKENS, HANDED_OVER, CONSUMED, TOTAL_COUNT };
 
 static slotgate *gate, *daemon_gate;
@@ -119,7 +120,8 @@ static bool has_seen_enough(struct host *host)
 
 static void serve(struct host *host, struct config *configs[2])
 {
-    for (unsigned round = 1; round < 60 || !has_seen_enough(host); round++) {
+    for (unsigned round = 1, left = LAST_ROUNDS; left; round++) {
+        left -= has_seen_enough(host);
         host_tend(host);
         if (round % 10 == 0)
             host_reload(host, configs[round / 10 % 2]);
