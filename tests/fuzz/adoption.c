@@ -127,6 +127,15 @@ static void run_segment(slotgate_text input)
 
 TARGET(segment, .run = run_segment, .set_up = wreck_prepare, .mutate = wreck_mutate);
 
+/* A new daemon passes over the samples that it finds, so they come round again. */
+static void repeat_samples(struct segment_header *header)
+{
+    for (size_t i = 0; i < SAMPLES_MAX; i++)
+        if (header->samples[i].number)
+            header->samples[i].number += SAMPLES_MAX;
+    header->sample_count += SAMPLES_MAX;
+}
+
 static void run_adoption(slotgate_text input)
 {
     static const char *const requests[] = {
@@ -135,21 +144,28 @@ static void run_adoption(slotgate_text input)
         "GET /api/status",
         "POST /api/consume\n\n{\"user\":\"bob\",\"model\":\"big\",\"input_tokens\":5}",
         "POST /api/check\n\n{\"ip\":\"192.0.2.1\",\"token\":\"ann\",\"model\":\"big\"}",
+        "POST /api/user/ann/quota/add\n\n{\"amount\":\"5 requests\"}",
         "POST /api/user/ann/quota/reset",
         "POST /api/user/bob/forget",
         "GET /api/traffic",
         "GET /api/report?by=user",
         "GET /api/export",
         "GET /api/events",
+        "GET /api/alerts",
     };
     wreck_damage(input);
     stage_remove_ledger();
-    if (stage_try_to_start(NULL)) {
+    struct segment *segment = stage_try_to_start(NULL);
+    if (segment) {
+        repeat_samples(segment->header);
+        stage_tick();
         stage_http(DOOR_CHECK,
                    slotgate_string("GET /check\nx-api-key: ann\nX-Slotgate-User: ann\n"
                                    "X-Slotgate-Model: big\nX-Forwarded-For: 192.0.2.1"));
-        for (size_t i = 0; i < G_N_ELEMENTS(requests); i++)
+        for (size_t i = 0; i < G_N_ELEMENTS(requests); i++) {
             REQUIRE(stage_http(DOOR_HTTP, slotgate_string(requests[i])));
+            stage_tick();
+        }
         REQUIRE(stage_http(DOOR_HTTP, slotgate_string("GET /metrics")) == 200);
         REQUIRE(stage_http(DOOR_HTTP, slotgate_string("GET /healthz")) == 200);
     }

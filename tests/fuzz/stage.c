@@ -10,16 +10,55 @@
 #include "daemon/http/http.h"
 #include "proto/segment.h"
 
-enum { INPUTS_A_LEDGER = 400 };
+enum { INPUTS_A_TICK = 20, INPUTS_A_LEDGER = 400 };
 
 static struct parts parts;
 static struct rules *rules;
 
-bool stage_try_to_start(GError **error)
+/* --- Timers. The linker's --wrap sends the daemon's calls here. --- */
+
+static GPtrArray *ticks; /* the repeating timers that the parts start as they open */
+static bool opening;
+
+void __real_ev_timer_start(struct ev_loop *loop, ev_timer *timer);
+void __real_ev_timer_again(struct ev_loop *loop, ev_timer *timer);
+
+static ev_timer *note(ev_timer *timer)
+{
+    if (opening && timer->repeat > 0)
+        g_ptr_array_add(ticks, timer);
+    return timer;
+}
+
+void __wrap_ev_timer_start(struct ev_loop *loop, ev_timer *timer)
+{
+    __real_ev_timer_start(loop, note(timer));
+}
+
+void __wrap_ev_timer_again(struct ev_loop *loop, ev_timer *timer)
+{
+    __real_ev_timer_again(loop, note(timer));
+}
+
+void stage_tick(void)
+{
+    for (guint i = 0; i < ticks->len; i++)
+        if (ev_is_active(ticks->pdata[i]))
+            ev_feed_event(parts.loop, ticks->pdata[i], EV_TIMER);
+    ev_run(parts.loop, EVRUN_NOWAIT);
+}
+
+/* --- Starting and stopping --- */
+
+struct segment *stage_try_to_start(GError **error)
 {
     parts = (struct parts){.loop = ev_default_loop(0)};
+    ticks = g_ptr_array_new();
     rules = rules_open(FUZZ_CONFIG, false, error);
-    return rules && parts_open(&parts, rules, error);
+    opening = true;
+    bool opened = rules && parts_open(&parts, rules, error);
+    opening = false;
+    return opened ? parts.segment : NULL;
 }
 
 void stage_start(void)
@@ -33,6 +72,7 @@ void stage_stop(void)
     parts_close(&parts);
     parts = (struct parts){0};
     g_clear_pointer(&rules, rules_close);
+    g_clear_pointer(&ticks, g_ptr_array_unref);
 }
 
 void stage_remove_segment(void)
@@ -55,7 +95,9 @@ void stage_remove_ledger(void)
 void stage_renew(void)
 {
     static unsigned inputs;
-    if (++inputs % INPUTS_A_LEDGER)
+    if (++inputs % INPUTS_A_TICK == 0)
+        stage_tick();
+    if (inputs % INPUTS_A_LEDGER)
         return;
     for (int lost = 0; lost < 3; lost++) {
         stage_stop();
@@ -66,6 +108,8 @@ void stage_renew(void)
         stage_start();
     }
 }
+
+/* --- Talking --- */
 
 static int connect_to(enum door door)
 {

@@ -5,9 +5,12 @@
 #include "daemon/parts.h"
 #include "tests/fuzz/fuzz.h"
 
-bool stage_try_to_start(GError **error);
+/* Gives its segment, or NULL. Stop it either way. */
+struct segment *stage_try_to_start(GError **error);
 void stage_start(void);
 void stage_stop(void);
+/* Has the daemon do now all that it does every so often. */
+void stage_tick(void);
 /* Call before each input. Now and then it proves that the daemon can start from what the inputs
  * have stored, with the segment and without, and then it starts afresh. */
 void stage_renew(void);
