@@ -10,7 +10,16 @@
 
 enum { LINE_BYTES = 64, WINDOW_CALLS = 12 };
 
-enum harm { HARM_WRITE, HARM_ADD, HARM_COPY, HARM_POINT, HARM_FILL, HARM_ANYWHERE, HARM_COUNT };
+enum harm {
+    HARM_WRITE,
+    HARM_ADD,
+    HARM_COPY,
+    HARM_POINT,
+    HARM_CIRCLE,
+    HARM_FILL,
+    HARM_ANYWHERE,
+    HARM_COUNT
+};
 
 /* An input is a list of these. */
 struct __attribute__((packed)) blow {
@@ -149,19 +158,25 @@ static size_t line_at(uint64_t number)
 
 static void strike(char *bytes, size_t size, struct blow blow)
 {
-    size_t width = (size_t)1 << blow.size_log, offset = blow.offset % LINE_BYTES / width * width;
+    enum harm harm = blow.harm % HARM_COUNT;
+    size_t width = harm == HARM_POINT || harm == HARM_CIRCLE ? sizeof(segment_ref)
+                                                             : (size_t)1 << blow.size_log;
+    size_t offset = blow.offset % LINE_BYTES / width * width;
     char *place = bytes + line_at(blow.line) + offset;
     uint64_t value = blow.value, old = 0;
     memcpy(&old, place, width);
-    switch ((enum harm)(blow.harm % HARM_COUNT)) {
+    switch (harm) {
     case HARM_ADD:
         value = old + (uint64_t)(int8_t)value;
         break;
     case HARM_COPY:
         memcpy(&value, bytes + line_at(value) + offset, width);
         break;
-    case HARM_POINT: /* at another block or its own, which makes circles */
-        value = line_at(value >> 63 ? blow.line : value >> 2) / SEGMENT_REF_BYTES + value % 4;
+    case HARM_POINT:
+        value = line_at(value >> 2) / SEGMENT_REF_BYTES + value % 4;
+        break;
+    case HARM_CIRCLE: /* at about the start of its own block */
+        value = (size_t)(place - bytes) / SEGMENT_REF_BYTES - value % 4;
         break;
     case HARM_FILL:
         memset(place, (uint8_t)value,
@@ -197,11 +212,13 @@ size_t wreck_mutate(uint8_t *bytes, size_t size, size_t room, GRand *random)
     size -= size % sizeof(struct blow);
     if (size + sizeof(struct blow) > room || (size && g_rand_boolean(random)))
         return LLVMFuzzerMutate(bytes, size, room);
-    for (int count = g_rand_int_range(random, 1, 12); count-- && size + sizeof(struct blow) <= room;
+    /* A fault often takes two wrong fields of one block, so half of the blows land together. */
+    uint16_t line = (uint16_t)g_rand_int(random);
+    for (int count = g_rand_int_range(random, 1, 32); count-- && size + sizeof(struct blow) <= room;
          size += sizeof(struct blow)) {
         uint32_t bits = g_rand_int(random);
         *(struct blow *)(bytes + size) = (struct blow){
-            bits, bits >> 16, bits >> 24 & 63, bits >> 30,
+            g_rand_boolean(random) ? line : bits, bits >> 16, bits >> 24 & 63, bits >> 30,
             g_rand_boolean(random) ? edges[g_rand_int(random) % G_N_ELEMENTS(edges)]
                                    : (uint64_t)g_rand_int(random) << 32 | g_rand_int(random)};
     }
