@@ -91,7 +91,8 @@ static bool start_check(struct parts *parts, struct rules *rules, GError **error
 {
     if (!rules_config(rules)->http_check.listener.enabled)
         return true;
-    parts->check = check_open(parts->loop, rules_config(rules), rules_group(rules), error);
+    parts->check = check_open(parts->loop, rules_config(rules), segment_gate(parts->segment),
+                              rules_group(rules), error);
     return parts->check;
 }
 

@@ -1,10 +1,9 @@
-/* Answers /check. The daemon is a worker like any other here, and uses only the library's calls. */
+/* Answers /check. It uses only the library's calls, as a worker does. */
 #include "daemon/http/check.h"
 
 #include <microhttpd.h>
 #include <unistd.h>
 
-#include "client/slotgate.h"
 #include "daemon/control/socket_file.h"
 #include "daemon/http/http.h"
 #include "daemon/log.h"
@@ -272,14 +271,13 @@ static const struct http_route routes[] = {
     {0},
 };
 
-static bool attach(struct check *check, const struct config *config, GError **error)
+static bool read_proxies(struct check *check, const struct config *config, GError **error)
 {
     const struct config_strings *listed = &config->http_check.trusted_proxies;
     g_autofree slotgate_text *proxies = g_new(slotgate_text, listed->count);
     for (size_t i = 0; i < listed->count; i++)
         proxies[i] = slotgate_string(listed->items[i]);
-    return (slotgate_proxies_new(proxies, listed->count, &check->proxies) == 0 &&
-            slotgate_open(config->socket, &check->gate) == 0) ||
+    return slotgate_proxies_new(proxies, listed->count, &check->proxies) == 0 ||
            config_fail(error, "http_check: %s", slotgate_last_error());
 }
 
@@ -297,12 +295,13 @@ static int open_listener(struct check *check, const struct config_http *settings
     return listener;
 }
 
-struct check *check_open(struct ev_loop *loop, const struct config *config, gid_t group,
-                         GError **error)
+struct check *check_open(struct ev_loop *loop, const struct config *config, slotgate *gate,
+                         gid_t group, GError **error)
 {
     struct check *check = g_new0(struct check, 1);
+    check->gate = gate;
     check->loop = loop;
-    if (attach(check, config, error)) {
+    if (read_proxies(check, config, error)) {
         int listener = open_listener(check, &config->http_check.listener, group, error);
         check->http = http_open_on(loop, listener, CHECK_CONNECTIONS_MAX, error);
     }
@@ -329,7 +328,6 @@ void check_close(struct check *check)
     http_close(check->http);
     if (check->unix_path)
         unlink(check->unix_path);
-    slotgate_close(check->gate);
     slotgate_proxies_free(check->proxies);
     g_free(check->unix_path);
     g_free(check);

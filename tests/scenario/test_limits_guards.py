@@ -4,9 +4,11 @@ import hashlib
 import mmap
 import random
 import subprocess
+from contextlib import closing
+from http.client import HTTPConnection
 
 import pytest
-from harness import eventually, program
+from harness import eventually, program, free_port
 from policies import KINDS, PRICES, admitted, books, limit, limited, listed, spend, tokens
 
 pytestmark = pytest.mark.usefixtures("small_room")
@@ -122,13 +124,20 @@ def test_no_bytes_in_the_segment_crash_or_hang_the_daemon(daemon, seed):
     limits += ['quota = "$9/day"; each_model = true;']
     room = "capacity = { ip = 200; token = 200; user = 200; pool = 9; channel = 9; leases = 512; };"
     tiers = ["global", "ip", "token", "user"]
-    daemon.start(PRICES + room + "".join(limited(tier, *limits) for tier in tiers))
+    port = free_port()
+    endpoint = f'http_check = {{ listen = "{port}"; trusted_proxies = [ "127.0.0.1" ]; }};'
+    daemon.start(PRICES + room + endpoint + "".join(limited(tier, *limits) for tier in tiers))
     worker = daemon.worker()
     request = {"ip": "{ip}", "token": "t{n}", "user": "u{n}", "model": "big", "repeat": 50}
     assert worker.acquire(**request) and spend(worker, 5, **request)
     scribble(f"/dev/shm{daemon.segment}", random.Random(seed), wholly=seed % 4 == 0)
     worker.kill()
     for _ in range(2):
+        for n in range(50):
+            keys = {"x-api-key": f"t{n}", "X-Slotgate-User": f"u{n}", "X-Slotgate-Model": "big"}
+            with closing(HTTPConnection("127.0.0.1", port, timeout=30)) as connection:
+                connection.request("GET", "/check", headers=keys)
+                assert connection.getresponse().status
         for user in ("u1", "u2", "new"):
             daemon.command("usage", "user", user, status=None)
         daemon.command("consume", "--user", "u3", "--model", "big", "--cost", "1", status=None)
