@@ -69,7 +69,8 @@ def test_every_call_needs_the_secret(daemon, api):
     headers = {"Authorization": f"Bearer {SECRET}"}
     for call in re.findall(r"(\w+) = \d+;", calls[0]):
         assert daemon.get(f"/api/{call}", "POST").status == 401
-        assert daemon.get(f"/api/{call}", "POST", headers=headers).status in (200, 400), call
+        expected = [403] if call == "backup" else [200, 400]
+        assert daemon.get(f"/api/{call}", "POST", headers=headers).status in expected, call
     for wrong in ("", "Bearer", f"Bearer {SECRET[:-1]}", f"Bearer {SECRET}x", f"Basic {SECRET}"):
         api("status", status=401, Authorization=wrong, **{"x-api-key": SECRET})
 
