@@ -73,3 +73,4 @@ client_cli_slotgate_SOURCES += client/cli/top_view.c client/cli/top_view.h
 client_cli_slotgate_SOURCES += client/cli/watch.c client/cli/watch.h
 client_cli_slotgate_SOURCES += client/cli/events.c client/cli/events.h
 client_cli_slotgate_SOURCES += client/cli/backup.c client/cli/backup.h
+client_cli_slotgate_SOURCES += client/cli/cluster.c client/cli/cluster.h

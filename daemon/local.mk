@@ -146,4 +146,4 @@ daemon_libdaemon_la_SOURCES += daemon/readiness.c daemon/readiness.h
 daemon_libdaemon_la_SOURCES += daemon/ledger/new_ids.c daemon/ledger/new_ids.h daemon/ledger/id_filter.c daemon/ledger/id_filter.h
 daemon_libdaemon_la_SOURCES += daemon/config/cluster.c
 include daemon/cluster/local.mk
-daemon_libdaemon_la_SOURCES += daemon/cluster/digest.c daemon/cluster/digest.h
+daemon_libdaemon_la_SOURCES += daemon/control/hosts.c daemon/control/hosts.h

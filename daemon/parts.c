@@ -4,6 +4,8 @@
 #include "daemon/alerts/lookout.h"
 #include "daemon/cluster/digest.h"
 #include "daemon/cluster/lending.h"
+#include "daemon/cluster/standing.h"
+#include "daemon/cluster/survey.h"
 #include "daemon/control/call.h"
 #include "daemon/control/server.h"
 #include "daemon/control/socket_file.h"
@@ -64,12 +66,16 @@ static bool start_watching(struct parts *parts, struct rules *rules, GError **er
     if (!parts->alerts)
         return false;
     parts->samples = samples_open(parts->loop, parts->segment);
-    parts->forecasts = forecasts_open(parts->loop, parts->segment, rules_config(rules)->state_dir);
+    parts->forecasts = forecasts_open(parts->loop, parts->segment, rules_config(rules)->state_dir,
+                                      rules_config(rules)->cluster.enabled);
     forecasts_start(parts->forecasts, ledger_feed(parts->ledger), parts->alerts);
     parts->traffic = traffic_open(parts->loop, parts->segment, parts->samples, parts->alerts);
     parts->lookout = lookout_open(parts->loop, parts->alerts,
                                   &(struct lookout_sources){rules, parts->segment, parts->ledger,
                                                             parts->samples, parts->forecasts});
+    if (parts->lending)
+        parts->standing = standing_open(parts->loop, parts->lending, &rules_config(rules)->cluster,
+                                        parts->alerts);
     return true;
 }
 
@@ -83,6 +89,10 @@ static bool start_http(struct parts *parts, const struct config_http *settings, 
     if (!parts->http)
         return false;
     http_serve(parts->http, monitor_routes, parts->monitor);
+    if (parts->standing) {
+        monitor_add_cluster(parts->monitor, parts->standing);
+        http_serve(parts->http, monitor_cluster_routes, parts->monitor);
+    }
     log_line("serving /metrics and /healthz on port %u", http_port(parts->http));
     return true;
 }
@@ -111,6 +121,8 @@ static bool start_socket(struct parts *parts, struct rules *rules, GError **erro
         .lookout = parts->lookout,
         .events = parts->events,
     };
+    if (parts->lending)
+        services.survey = parts->survey = survey_open(parts->loop, &services);
     parts->control = control_open(parts->loop, &services, on_reloaded, parts->monitor);
     parts->sentry = sentry_open(parts->loop, parts->control, rules, parts->samples, parts->alerts);
     parts->server = server_open(parts->loop, path, parts->control, rules, error);
@@ -144,6 +156,7 @@ void parts_close(struct parts *parts)
 {
     if (parts->control)
         control_drain(parts->control);
+    survey_close(parts->survey);
     if (parts->events)
         event_log_flush(parts->events);
     sentry_close(parts->sentry);
@@ -154,6 +167,7 @@ void parts_close(struct parts *parts)
     api_close(parts->api);
     control_close(parts->control);
     monitor_close(parts->monitor);
+    standing_close(parts->standing);
     traffic_close(parts->traffic);
     lookout_close(parts->lookout);
     alerts_close(parts->alerts);

@@ -8,15 +8,17 @@ struct parts {
     struct ev_loop *loop;
     struct segment *segment;
     struct ledger *ledger;
-    struct lending *lending;
+    struct lending *lending; /* NULL without a cluster */
     struct forecasts *forecasts;
     struct alerts *alerts;
     struct lookout *lookout;
     struct samples *samples;
     struct traffic *traffic;
+    struct standing *standing; /* NULL without a cluster */
     struct monitor *monitor;
     struct http *http;
     struct check *check;
+    struct survey *survey; /* likewise */
     struct control *control;
     struct event_log *events;
     struct sentry *sentry;

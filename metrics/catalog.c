@@ -1,5 +1,5 @@
-/* Declares each metric once: its name, its help and its labels. docs/metrics.md is tested against
- * this table. */
+/* Declares each metric once: its name, its help and its labels. docs/metrics.md and docs/cluster.md
+ * are tested against this table. */
 #include "metrics/catalog.h"
 
 // clang-format off
@@ -118,5 +118,28 @@ const struct metric_family metric_catalog[METRIC_COUNT] = {
         "Unix time at which the daemon started.", {0}},
     [METRIC_BUILD] = {"slotgate_build_info",
         "Always 1.", {"version"}},
+
+    [METRIC_CLUSTER_INFO] = {"slotgate_cluster_info",
+        "Always 1.", {"name", "host"}},
+    [METRIC_CLUSTER_STATE] = {"slotgate_cluster_state",
+        "1 for the state that this host is in: healthy, rebuilding or cut_off.", {"state"}},
+    [METRIC_CLUSTER_HOSTS] = {"slotgate_cluster_hosts",
+        "Hosts on the roster, this one included.", {0}},
+    [METRIC_CLUSTER_SILENT] = {"slotgate_cluster_silent_hosts",
+        "Hosts that Redis has not heard from in the last few seconds.", {0}},
+    [METRIC_CLUSTER_AWAITED] = {"slotgate_cluster_awaited_hosts",
+        "Hosts whose reports a rebuild of Redis waits for.", {0}},
+    [METRIC_CLUSTER_DIFFERING] = {"slotgate_cluster_differing_hosts",
+        "Live hosts whose config is not this host's.", {0}},
+    [METRIC_CLUSTER_LOANS] = {"slotgate_cluster_loans",
+        "Counters that this host is borrowing for.", {0}},
+    [METRIC_CLUSTER_EXCHANGES] = {"slotgate_cluster_exchanges_total",
+        "Calls to Redis for lending.", {0}},
+    [METRIC_CLUSTER_TRIPS] = {"slotgate_cluster_trips_total",
+        "Times that a worker had to ask the daemon for allowance.", {0}},
+    [METRIC_CLUSTER_RECALLS] = {"slotgate_cluster_recalls_total",
+        "Recalls of unused allowance.", {0}},
+    [METRIC_CLUSTER_REBUILDS] = {"slotgate_cluster_rebuilds_total",
+        "Times that this host reported its usage anew, as Redis had lost it.", {0}},
 };
 // clang-format on

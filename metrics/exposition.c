@@ -98,7 +98,8 @@ void exposition_finish(struct exposition *page, GString *text)
 {
     for (enum metric metric = 0; metric < METRIC_COUNT; metric++) {
         g_autoptr(GArray) all = g_steal_pointer(&page->series[metric]);
-        append_heading(text, &metric_catalog[metric]);
+        if (all || metric < METRIC_CLUSTER_INFO)
+            append_heading(text, &metric_catalog[metric]);
         for (guint i = 0; all && i < all->len; i++) {
             struct series *series = &g_array_index(all, struct series, i);
             append_series(text, metric_catalog[metric].name, series);

@@ -116,6 +116,12 @@ static void emit_items(struct walk *walk, const ProtobufCMessage *message,
         emit_member(walk, NULL, field->type, &items[i]);
 }
 
+static bool is_no_cluster(const ProtobufCMessage *message, const ProtobufCFieldDescriptor *field)
+{
+    return field->type == PROTOBUF_C_TYPE_MESSAGE && !strcmp(field->name, "cluster") &&
+           !*(ProtobufCMessage **)field_member(message, field);
+}
+
 static void emit_fields(struct walk *walk, const ProtobufCMessage *message, unsigned first)
 {
     const ProtobufCFieldDescriptor *fields = message->descriptor->fields;
@@ -129,7 +135,7 @@ static void emit_fields(struct walk *walk, const ProtobufCMessage *message, unsi
         } else if (field_is_oneof(field) &&
                    *(uint32_t *)field_quantifier(message, field) != field->id) {
             emit_mark(walk, SLOTGATE_VALUE_NULL, field->name);
-        } else if (field != cursor) {
+        } else if (field != cursor && !is_no_cluster(message, field)) {
             emit_member(walk, field->name, field->type, field_member(message, field));
         }
     }

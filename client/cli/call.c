@@ -2,6 +2,7 @@
 #include "client/cli/call.h"
 
 #include "client/cli/answer.h"
+#include "client/cli/cluster.h"
 #include "client/cli/csv.h"
 #include "client/cli/show.h"
 #include "client/cli/text.h"
@@ -11,6 +12,13 @@ static int fetch(const struct invocation *invocation, const char *call, json_t *
 {
     return answer_fetch(invocation->socket_path, 0, call, invocation->arguments, invocation->count,
                         answer);
+}
+
+/* A script that bills from a report must not take part of a cluster for all of it. */
+static enum exit_status conclude(const struct invocation *invocation, const json_t *answer)
+{
+    bool lacks_a_host = cluster_tell_coverage(answer, !invocation->json && !invocation->csv);
+    return lacks_a_host ? EXIT_INCOMPLETE : EXIT_DONE;
 }
 
 static enum exit_status print(const struct invocation *invocation, const json_t *answer,
@@ -26,7 +34,7 @@ static enum exit_status print(const struct invocation *invocation, const json_t 
     } else {
         show_changed(answer, invocation->command->done);
     }
-    return EXIT_DONE;
+    return conclude(invocation, answer);
 }
 
 enum exit_status call_and_show(struct invocation *invocation)
@@ -118,7 +126,7 @@ static enum exit_status call_for_rows(struct invocation *invocation, const char 
         return text_complain("%s", slotgate_last_error());
     csv_print_header(row);
     csv_print_rows(row, json_object_get(answer, list));
-    return EXIT_DONE;
+    return conclude(invocation, answer);
 }
 
 /* `report user` reads as `report --by user`. */

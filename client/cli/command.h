@@ -5,7 +5,7 @@
 
 #include "client/slotgate.h"
 
-enum exit_status { EXIT_DONE, EXIT_REFUSED, EXIT_ERROR };
+enum exit_status { EXIT_DONE, EXIT_REFUSED, EXIT_ERROR, EXIT_INCOMPLETE };
 
 enum parameter_kind {
     PARAMETER_TEXT,

@@ -2,6 +2,7 @@
 #include "client/cli/backup.h"
 #include "client/cli/call.h"
 #include "client/cli/check.h"
+#include "client/cli/cluster.h"
 #include "client/cli/command.h"
 #include "client/cli/events.h"
 #include "client/cli/export.h"
@@ -22,6 +23,7 @@
 #define FOR(help) {"--for", "TIME", "duration_ms", PARAMETER_DURATION, help}
 #define QUOTA {"--quota", "NAME", "quota", PARAMETER_TEXT, "which quota: its name or its period"}
 #define CSV {"--csv", NULL, "csv", PARAMETER_SWITCH, "print CSV"}
+#define LOCAL(help) {"--local", NULL, "local", PARAMETER_SWITCH, help}
 #define INPUT_TOKENS {"--input-tokens", "N", "input_tokens", PARAMETER_COUNT, \
     "input tokens, cached ones included"}
 #define OUTPUT_TOKENS {"--output-tokens", "N", "output_tokens", PARAMETER_COUNT, \
@@ -132,6 +134,13 @@ const struct command commands[] = {
     {.heading = "See what is happening",
      .name = "status", .summary = "show the daemon's health and counts",
      .show = show_status},
+    {.name = "hosts", .summary = "list a cluster's hosts, or drop one that is gone for good",
+     .operands = {{NULL, "drop", "action", PARAMETER_TEXT,
+                   "lend the host's loans again, and stop waiting for it"},
+                  {NULL, "HOST", "host", PARAMETER_TEXT, "its name or its id"}},
+     .flags = {FLAGS({"--reason", "TEXT", "reason", PARAMETER_TEXT, "why, for the audit trail"})},
+     .examples = "hosts\nhosts drop web3 --reason 'scaled in'\n",
+     .run = cluster_run_hosts, .show = cluster_show_hosts},
     {.name = "top", .summary = "watch traffic, the busiest keys and the most spent quotas",
      .flags = {FLAGS(
          {"--most", "N", "most", PARAMETER_COUNT, "at most this many in each list, up to 50"},
@@ -276,7 +285,7 @@ const struct command commands[] = {
      .flags = {token_flags, FLAGS(
          {"--by", "WHAT", "by", PARAMETER_TEXT, "a row a token, user, pool, channel or model"},
          {"--per", "PERIOD", "per", PARAMETER_TEXT, "a row an hour, day, month or billing period"},
-         CSV), date_flags},
+         LOCAL("in a cluster: only what this host has booked"), CSV), date_flags},
      .examples = "report --by user --per month\n"
                  "report user 42 --by model --from 2027-01-01 --to 2027-01-31 --csv\n",
      .run = call_report, .show = show_report},
@@ -285,7 +294,7 @@ const struct command commands[] = {
      .flags = {token_flags, FLAGS(
          {"--after", "ITEM", "after", PARAMETER_COUNT, "begin after this item: the last one seen"},
          {"--most", "N", "most", PARAMETER_COUNT, "stop after this many items"},
-         CSV), date_flags},
+         LOCAL("needed in a cluster, where each host exports only its own items"), CSV), date_flags},
      .examples = "export --after 1200 > items.csv\n",
      .run = export_run},
     {.name = "audit", .summary = "list the admin's changes: who, when and why",

@@ -46,19 +46,36 @@ static void print_cell(const ProtobufCFieldDescriptor *field, const json_t *valu
         print_text(value);
 }
 
-void csv_print_header(const ProtobufCMessageDescriptor *row)
+void csv_print_header_with(const ProtobufCMessageDescriptor *row, const char *last_name)
 {
     for (unsigned i = 0; i < row->n_fields; i++)
-        printf("%s%c", row->fields[i].name, i + 1 < row->n_fields ? ',' : '\n');
+        printf("%s%s", i ? "," : "", row->fields[i].name);
+    printf("%s%s\n", last_name ? "," : "", last_name ? last_name : "");
 }
 
-void csv_print_rows(const ProtobufCMessageDescriptor *row, const json_t *rows)
+void csv_print_rows_with(const ProtobufCMessageDescriptor *row, const json_t *rows,
+                         const json_t *last_text)
 {
     for (size_t index = 0; index < json_array_size(rows); index++) {
         const json_t *values = json_array_get(rows, index);
         for (unsigned i = 0; i < row->n_fields; i++) {
+            fputs(i ? "," : "", stdout);
             print_cell(&row->fields[i], json_object_get(values, row->fields[i].name));
-            putchar(i + 1 < row->n_fields ? ',' : '\n');
         }
+        if (last_text) {
+            putchar(',');
+            print_text(last_text);
+        }
+        putchar('\n');
     }
+}
+
+void csv_print_header(const ProtobufCMessageDescriptor *row)
+{
+    csv_print_header_with(row, NULL);
+}
+
+void csv_print_rows(const ProtobufCMessageDescriptor *row, const json_t *rows)
+{
+    csv_print_rows_with(row, rows, NULL);
 }

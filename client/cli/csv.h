@@ -7,3 +7,7 @@
 
 void csv_print_header(const ProtobufCMessageDescriptor *row);
 void csv_print_rows(const ProtobufCMessageDescriptor *row, const json_t *rows);
+/* The same with one more column, unless that is NULL. It holds the same text in every row. */
+void csv_print_header_with(const ProtobufCMessageDescriptor *row, const char *last_name);
+void csv_print_rows_with(const ProtobufCMessageDescriptor *row, const json_t *rows,
+                         const json_t *last_text);

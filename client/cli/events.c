@@ -6,6 +6,7 @@
 
 #include "client/cli/answer.h"
 #include "client/cli/cell.h"
+#include "client/cli/cluster.h"
 #include "client/cli/csv.h"
 #include "client/cli/text.h"
 
@@ -94,6 +95,7 @@ static void print_page(const struct invocation *invocation, const json_t *page)
     } else {
         puts("No refusals match.");
     }
+    cluster_tell_coverage(page, !invocation->json && !invocation->csv);
     if (is_set(page, "more") && !invocation->json)
         text_complain("more events match; raise --most, or narrow the search");
 }

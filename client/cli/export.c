@@ -35,8 +35,9 @@ static int fetch_page(const struct invocation *invocation, const struct progress
     return answer_fetch(invocation->socket_path, 0, "export", arguments, count, page);
 }
 
-static void print_json_page(const json_t *items, const struct progress *progress)
+static void print_json_page(const json_t *page, const struct progress *progress)
 {
+    const json_t *items = json_object_get(page, "items");
     if (!progress->begun)
         fputs("{\"items\": [", stdout);
     for (size_t i = 0; i < json_array_size(items); i++) {
@@ -47,16 +48,23 @@ static void print_json_page(const json_t *items, const struct progress *progress
 
 static void print_json_end(const json_t *page)
 {
-    printf("\n], \"more\": %s, \"after\": %" PRIu64 ", \"rolled_up_through\": %" PRIu64 "}\n",
+    printf("\n], \"more\": %s, \"after\": %" PRIu64 ", \"rolled_up_through\": %" PRIu64,
            json_is_true(json_object_get(page, "more")) ? "true" : "false", number_in(page, "after"),
            number_in(page, "rolled_up_through"));
+    if (json_object_get(page, "cluster")) {
+        fputs(", \"cluster\": ", stdout);
+        answer_print(json_object_get(page, "cluster"), true);
+    }
+    puts("}");
 }
 
-static void print_csv_page(const json_t *items, const struct progress *progress)
+/* Each host of a cluster numbers its own items, so there a row says whose it is. */
+static void print_csv_page(const json_t *page, const struct progress *progress)
 {
+    const json_t *host = json_object_get(json_object_get(page, "cluster"), "host");
     if (!progress->begun)
-        csv_print_header(&slotgate__line_item__descriptor);
-    csv_print_rows(&slotgate__line_item__descriptor, items);
+        csv_print_header_with(&slotgate__line_item__descriptor, host ? "host" : NULL);
+    csv_print_rows_with(&slotgate__line_item__descriptor, json_object_get(page, "items"), host);
 }
 
 enum exit_status export_run(struct invocation *invocation)
@@ -72,9 +80,8 @@ enum exit_status export_run(struct invocation *invocation)
         if (number_in(page, "rolled_up_through") > progress.after)
             text_complain("items up to %" PRIu64 " have been rolled up; only reports have them",
                           number_in(page, "rolled_up_through"));
-        const json_t *items = json_object_get(page, "items");
-        (invocation->json ? print_json_page : print_csv_page)(items, &progress);
-        progress.printed += json_array_size(items);
+        (invocation->json ? print_json_page : print_csv_page)(page, &progress);
+        progress.printed += json_array_size(json_object_get(page, "items"));
         progress.after = number_in(page, "after");
         more = json_is_true(json_object_get(page, "more")) && progress.printed < progress.most &&
                !ferror(stdout);

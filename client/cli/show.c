@@ -2,6 +2,7 @@
 #include "client/cli/show.h"
 
 #include "client/cli/cell.h"
+#include "client/cli/cluster.h"
 #include "client/cli/text.h"
 #include "proto/amount.h"
 
@@ -86,6 +87,7 @@ void show_status(const json_t *answer)
     };
     table_print_record(daemon, answer);
     putchar('\n');
+    cluster_show_health(answer);
     table_print(tiers, json_object_get(answer, "tiers"));
 }
 

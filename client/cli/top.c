@@ -9,6 +9,8 @@
 #include <unistd.h>
 
 #include "client/cli/answer.h"
+#include "client/cli/cell.h"
+#include "client/cli/cluster.h"
 #include "client/cli/text.h"
 #include "client/cli/top_view.h"
 
@@ -49,7 +51,13 @@ static void draw(const struct invocation *invocation)
         text_print(stdout, error);
         puts("\nTrying again every second.");
     }
-    printf("\033[%d;1H\033[2mq quits\033[m", size.ws_row);
+    json_auto_t *host =
+        cell_wrap("; this is ", cell_text(json_object_get(report, "cluster"), "host"),
+                  " alone, not the whole cluster");
+    printf("\033[%d;1H\033[2mq quits", size.ws_row);
+    if (host)
+        text_print(stdout, host);
+    fputs("\033[m", stdout);
     fflush(stdout);
 }
 
@@ -124,6 +132,7 @@ enum exit_status top_run(struct invocation *invocation)
         return run_live(invocation);
     } else {
         top_view_print(report, PLAIN_COLUMNS, SIZE_MAX);
+        cluster_tell_coverage(report, true);
     }
     return EXIT_DONE;
 }

@@ -28,6 +28,7 @@ const struct alert_kind_facts alert_kinds[ALERT_KIND_COUNT] = {
                              "There is nothing that you need to do."},
     [ALERT_LIMITS_CHANGED] = {"limits_changed", true, "`slotgate audit` shows who and why.",
                               "There is nothing that you need to do."},
+    [ALERT_CLUSTER] = {"cluster", false, "`slotgate hosts` shows how the cluster stands now."},
     [ALERT_TEST] = {"test", false, "Nothing: alerts reach you.", "Nothing: alerts reach you."},
 };
 

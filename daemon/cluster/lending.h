@@ -31,8 +31,8 @@ enum lending_state {
 struct lending_view {
     enum lending_state state;
     char fault[LENDING_FAULT_SIZE]; /* why it is cut off */
-    GArray *hosts;                  /* struct cluster_host, as last heard; for g_array_unref */
-    uint64_t loans;                 /* counters that it is watching now */
+    GArray *hosts;  /* struct cluster_host, as last heard, and always this one; for g_array_unref */
+    uint64_t loans; /* counters that it is watching now */
     uint64_t exchanges, trips, recalls, rebuilds;
 };
 

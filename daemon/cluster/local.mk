@@ -23,3 +23,21 @@ daemon/cluster/lending_lua.c: $(lending_lua)
 		(cd $(srcdir) && cat $(lending_lua)) | od -An -v -tu1 | sed 's/[0-9][0-9]*/&,/g'; \
 		echo '0};'; } >$@.new
 	$(AM_V_at)mv $@.new $@
+daemon_libdaemon_la_SOURCES += daemon/cluster/canvass.c daemon/cluster/canvass.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/departures.c daemon/cluster/departures.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/digest.c daemon/cluster/digest.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/hosts.c daemon/cluster/hosts.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/post.c daemon/cluster/post.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/questions.h daemon/cluster/question_keys.c
+daemon_libdaemon_la_SOURCES += daemon/cluster/question_report.c daemon/cluster/question_usage.c
+daemon_libdaemon_la_SOURCES += daemon/cluster/shelf.c daemon/cluster/shelf.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/standing.c daemon/cluster/standing.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/survey.c daemon/cluster/survey.h
+SURVEY_SOURCES = daemon/cluster/survey.pb-c.c daemon/cluster/survey.pb-c.h
+nodist_daemon_libdaemon_la_SOURCES += $(SURVEY_SOURCES)
+BUILT_SOURCES += $(SURVEY_SOURCES)
+CLEANFILES += $(SURVEY_SOURCES)
+EXTRA_DIST += daemon/cluster/survey.proto
+daemon/cluster/survey.pb-c.c: daemon/cluster/survey.proto
+	$(AM_V_GEN)$(PROTOC_C) --proto_path=$(srcdir) --c_out=. $(srcdir)/daemon/cluster/survey.proto
+daemon/cluster/survey.pb-c.h: daemon/cluster/survey.pb-c.c

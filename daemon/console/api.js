@@ -24,6 +24,9 @@ export const session = {
   },
 };
 
+// What this page's latest answers lacked of a cluster.
+export const coverage = { missing: [], stale: false };
+
 export async function call(name, fields = {}, timeoutMs = READ_TIMEOUT_MS) {
   let reply, answer;
   try {
@@ -42,6 +45,8 @@ export async function call(name, fields = {}, timeoutMs = READ_TIMEOUT_MS) {
     throw new ApiError("The daemon did not answer.");
   }
   if (!reply.ok) throw new ApiError(answer.error?.message ?? reply.statusText, reply.status);
+  if (name === "report" && answer.cluster && (answer.rows.length || !answer.cursor)) coverage.missing = answer.cluster.missing;
+  if (name === "usage" && answer.cluster) coverage.stale = answer.cluster.stale;
   return answer;
 }
 
@@ -49,11 +54,13 @@ export async function call(name, fields = {}, timeoutMs = READ_TIMEOUT_MS) {
 export async function callPages(name, fields, list) {
   const items = [];
   let cursor;
-  for (let page = 0; page === 0 || (cursor && page < PAGES_MAX); page++) {
+  let pages = 0;
+  do {
     const answer = await call(name, { ...fields, cursor });
     items.push(...answer[list]);
     cursor = answer.cursor;
-  }
+    if (answer[list].length) pages++; // a cluster's are empty until its hosts have answered
+  } while (cursor && pages < PAGES_MAX);
   return { items, cut: Boolean(cursor) };
 }
 

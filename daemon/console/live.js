@@ -1,6 +1,6 @@
 // The first page: what is going on now, who causes it, and what will run out.
 
-import { call } from "./api.js";
+import { call, callPages } from "./api.js";
 import { chart, sparkline } from "./chart.js";
 import { fill, h } from "./dom.js";
 import { alertsPanel } from "./events.js";
@@ -96,7 +96,7 @@ function quotasTable(quotas) {
 }
 
 async function spentLately() {
-  const { rows } = await call("report", { from: isoAgo(86400) });
+  const { items: rows } = await callPages("report", { from: isoAgo(86400) }, "rows");
   return {
     tokens: sum(rows.map((row) => row.input_tokens + row.output_tokens)),
     cost: sum(rows.map((row) => Number(row.cost))),

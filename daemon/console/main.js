@@ -1,11 +1,11 @@
 // The frame around the pages: signing in, the daemon's state, navigation and the keyboard.
 
 import { enforce, shadow } from "./actions.js";
-import { call, session } from "./api.js";
+import { call, coverage, session } from "./api.js";
 import { ask, field, input } from "./dialog.js";
 import { fill, h } from "./dom.js";
 import { eventsPage } from "./events.js";
-import { ahead, clock, count, now, span } from "./format.js";
+import { ahead, clock, count, now, span, visible } from "./format.js";
 import { keyPage } from "./key.js";
 import { livePage } from "./live.js";
 import { keyAddress, select, table } from "./parts.js";
@@ -24,8 +24,22 @@ let reachable = true;
 
 const tierNames = () => health?.tiers.map(({ tier }) => tier) ?? [];
 
+const banner = (tone, title, text) => h(`p.banner.${tone}`, null, h("b", null, title), ` ${text}`);
+
+function clusterBanners({ state, fault, silent, awaited, differing }) {
+  const names = (hosts) => visible(hosts.join(", "));
+  const lacks = coverage.missing.map(({ host, why }) => visible(`${host} ${why}.`));
+  return [
+    state === "cut_off" && banner("bad", "This host is cut off from Redis.", fault),
+    state === "rebuilding" && banner("bad", "Redis is being rebuilt, and lends nothing.", `It waits for ${names(awaited) || "the hosts"}.`),
+    silent.length > 0 && banner("warn", "Silent hosts:", names(silent)),
+    differing.length > 0 && banner("warn", "Hosts with another config:", names(differing)),
+    lacks.length > 0 && banner("warn", "Usage and cost are incomplete.", lacks.join(" ")),
+    coverage.stale && banner("warn", "Other hosts' usage is as last heard.", "Redis is out of reach, or being rebuilt."),
+  ];
+}
+
 function banners() {
-  const banner = (tone, title, text) => h(`p.banner.${tone}`, null, h("b", null, title), ` ${text}`);
   if (!reachable) {
     const age = heardAt ? `What you see is from ${clock(heardAt)}. ` : "";
     return banner("bad", "The daemon is unreachable.", `${age}Workers go on deciding without it. Trying again every second.`);
@@ -35,6 +49,7 @@ function banners() {
     health.attack_until && banner("warn", "Attack mode: the IP limits are tighter.", `It ends at ${clock(health.attack_until)} or later.`),
     health.ledger_error && banner("bad", "The ledger cannot be written.", health.ledger_error),
     health.reload_error && banner("warn", "The last reload was refused.", health.reload_error),
+    ...(health.cluster ? clusterBanners(health.cluster) : []),
   ];
 }
 
@@ -52,6 +67,7 @@ function showState() {
   fill(document.querySelector("footer"), health && [
     `slotgated ${health.version}`, `up ${span(heardAt - health.started_at)}`, `workers: ${count(health.workers)}`,
     `leases to book: ${count(health.leases_unbooked)}`, `banned IPs: ${count(health.banned)}`, health.config,
+    ...(health.cluster ? [`traffic and events are those of ${visible(health.cluster.host)}, one of ${health.cluster.hosts} hosts`] : []),
   ].map((fact) => h("span", null, fact)));
 }
 
@@ -72,6 +88,7 @@ function openPage() {
   const [name, query] = location.hash.slice(1).split("?");
   const page = PAGES.has(name) ? name : "live";
   stopPolls();
+  Object.assign(coverage, { missing: [], stale: false });
   poll(1, readStatus);
   main.replaceChildren(h("div.page", null, PAGES.get(page)(new URLSearchParams(query), tierNames())));
   for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === `#${page}` ? "page" : null;

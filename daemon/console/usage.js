@@ -116,7 +116,7 @@ export function usagePage() {
     const total = await fetchTrend(range, {});
     const { items: rows, cut } = await report({ by, from: total.from });
     rows.sort((a, b) => measure.of(b) - measure.of(a));
-    const leaders = rows.filter((row) => row.key != null && !/^forgotten-\d+$/.test(row.key)).slice(0, TONES.length);
+    const leaders = rows.filter((row) => row.key != null && !/^forgotten-\d+(@|$)/.test(row.key)).slice(0, TONES.length);
     trend.graph.show(barsOf(await leaderSeries(by, leaders, total, range, measure), total.start, range, measure));
     fill(strip, figures(total.rows));
     shares.show(

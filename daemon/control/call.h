@@ -15,6 +15,7 @@ struct services {
     struct traffic *traffic;
     struct alerts *alerts;
     struct lookout *lookout;
+    struct survey *survey; /* NULL without a cluster */
 
     /* control_open sets these. */
     struct lane *loop, *lookups;

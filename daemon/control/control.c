@@ -51,6 +51,8 @@ static const struct route routes[] = {
     [SLOTGATE__REQUEST__CALL_AUDIT] = {ADMIN, ON_REPORTS, handle_audit, NULL},
     [SLOTGATE__REQUEST__CALL_EVENTS] = {ADMIN, ON_REPORTS, handle_events, NULL},
     [SLOTGATE__REQUEST__CALL_BACKUP] = {ADMIN, ON_BACKUPS, handle_backup, NULL},
+    [SLOTGATE__REQUEST__CALL_HOSTS] = {ADMIN, ON_LOOKUPS, handle_hosts, NULL},
+    [SLOTGATE__REQUEST__CALL_DROP_HOST] = {ADMIN, ON_CHANGES, handle_drop_host, NULL},
 };
 
 struct control {

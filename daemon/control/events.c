@@ -1,4 +1,5 @@
 /* events: pages of the log of refusals. */
+#include "daemon/cluster/survey.h"
 #include "daemon/control/books.h"
 #include "daemon/control/handlers.h"
 #include "daemon/control/reply.h"
@@ -80,6 +81,7 @@ static void take_events(const struct ledger_answer *answer, void *context)
 {
     struct call *call = context;
     Slotgate__EventPage *page = REPLY_ANSWER(call, EVENTS, events, event_page);
+    page->cluster = survey_coverage(call, true);
     page->n_events = answer->count;
     page->events = reply_list(call, answer->count);
     for (size_t at = 0; at < answer->count; at++)

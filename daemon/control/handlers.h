@@ -20,4 +20,5 @@ call_handler handle_allow;
 call_handler handle_report, handle_export, handle_audit;
 call_handler handle_events;
 call_handler handle_backup;
+call_handler handle_hosts, handle_drop_host;
 call_handler handle_reload;

@@ -18,6 +18,22 @@ void *reply_new(struct call *call, const ProtobufCMessageDescriptor *descriptor)
     return message;
 }
 
+static void *allocate(void *call, size_t size)
+{
+    return keep(call, g_malloc(size + 1));
+}
+
+static void leave(void *call G_GNUC_UNUSED, void *piece G_GNUC_UNUSED)
+{
+}
+
+void *reply_unpack(struct call *call, const ProtobufCMessageDescriptor *descriptor,
+                   ProtobufCBinaryData bytes)
+{
+    return protobuf_c_message_unpack(descriptor, &(ProtobufCAllocator){allocate, leave, call},
+                                     bytes.len, bytes.data);
+}
+
 void *reply_list(struct call *call, size_t count)
 {
     return keep(call, g_new(void *, count));

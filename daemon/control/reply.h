@@ -11,6 +11,9 @@
      (call)->response.field = REPLY_NEW(call, name))
 
 void *reply_new(struct call *call, const ProtobufCMessageDescriptor *descriptor);
+/* NULL if the bytes are no such message. */
+void *reply_unpack(struct call *call, const ProtobufCMessageDescriptor *descriptor,
+                   ProtobufCBinaryData bytes);
 /* Room for the pointers of a repeated field. */
 void *reply_list(struct call *call, size_t count);
 double *reply_numbers(struct call *call, size_t count);

@@ -2,6 +2,8 @@
 #include <inttypes.h>
 #include <nettle/base16.h>
 
+#include "daemon/cluster/questions.h"
+#include "daemon/cluster/survey.h"
 #include "daemon/control/books.h"
 #include "daemon/control/handlers.h"
 #include "daemon/control/reply.h"
@@ -50,7 +52,9 @@ static ProtobufCBinaryData describe_name(struct call *call, enum tier tier,
 {
     if (!name->forgotten)
         return reply_key(call, tier, &name->name);
-    g_autofree char *text = g_strdup_printf("forgotten-%" PRIu64, name->forgotten);
+    g_autofree char *text =
+        g_strdup_printf("forgotten-%" PRIu64 "%s%.*s", name->forgotten, name->name.size ? "@" : "",
+                        name->name.size, name->name.bytes);
     return reply_bytes(call, text, strlen(text));
 }
 
@@ -103,6 +107,22 @@ static void take_report(const struct ledger_answer *answer, void *context)
         page->cursor = reply_cursor(call, answer->cursor);
 }
 
+static bool fetch_report(struct report *report, bool local, GError **error)
+{
+    struct call *call = report->call;
+    Slotgate__Coverage *coverage = NULL;
+    if (call->services->survey && !local) {
+        coverage = ask_report(call, &report->query, take_report, report, error);
+        if (!coverage)
+            return false;
+    } else if (!books_ask(call->services, BOOKS_REPORT, &report->query, take_report, report,
+                          error)) {
+        return false;
+    }
+    call->response.report->cluster = coverage ? coverage : survey_coverage(call, true);
+    return true;
+}
+
 bool handle_report(struct call *call, GError **error)
 {
     const Slotgate__Report *given = call->request->report;
@@ -121,7 +141,7 @@ bool handle_report(struct call *call, GError **error)
     if (page->has_key && by == TIER_GLOBAL)
         report.query.by = page->key.tier;
     return reply_read_cursor(given->cursor, &page->cursor, error) &&
-           books_ask(call->services, BOOKS_REPORT, &report.query, take_report, &report, error);
+           fetch_report(&report, given->local, error);
 }
 
 static void describe_item_keys(struct call *call, const struct booked_name keys[TABLE_COUNT],
@@ -181,12 +201,19 @@ static void take_export(const struct ledger_answer *answer, void *context)
     page->more = answer->more;
     page->after = answer->cursor;
     page->rolled_up_through = answer->rolled_up_through;
+    page->cluster = survey_coverage(call, true);
 }
 
 bool handle_export(struct call *call, GError **error)
 {
     const Slotgate__Export *given = call->request->export;
     struct page_query query = {.cursor = given->after, .most = given->most};
+    /* An invoice made from one host's items would be too small, and nothing else would show it. */
+    if (call->services->survey && !given->local)
+        return CALL_FAIL(error, INVALID,
+                         "in a cluster each host has only its own line items; export on every "
+                         "host with %s, or use report, which sums them all",
+                         call->caller.over_http ? "\"local\": true" : "--local");
     return span_read(call, given->from, given->to, &query, error) &&
            read_booked_key(call, given->subject, &query, error) &&
            books_ask(call->services, BOOKS_EXPORT, &query, take_export, call, error);

@@ -6,7 +6,7 @@
 #include "daemon/segment/inspect.h"
 
 enum { STEP_SLOTS = 128 };
-#define CURSOR_IN_ENTRIES (UINT64_C(1) << 40)
+#define CURSOR_IN_ENTRIES (ROSTER_PAST_SLOTS + 1)
 
 struct roster {
     struct segment *segment;
@@ -49,20 +49,25 @@ static bool is_blank(const struct policy_entry *entry)
 }
 
 /* A key with only rates has a slot but no name in it, so the tag is worked out where it can be. */
-static void read_entry(const struct policy *policy, enum tier tier, policy_ref ref, struct key *key)
+void roster_key_of_name(const struct policy *policy, enum tier tier, const char *name, size_t size,
+                        struct key *key)
 {
-    const struct policy_entry *entry = policy_at(policy, ref);
-    const char *name = policy_at(policy, entry->name.bytes);
     struct address address;
     *key = (struct key){.tier = tier};
     if (tier == TIER_IP) {
         memcpy(&address, name, sizeof address);
         key_from_address(key, &policy->secret, address, policy->ipv6_prefix);
-    } else if (tier != TIER_TOKEN && entry->name.size < KEY_NAME_MAX) {
-        key_from_text(key, &policy->secret, tier, name, entry->name.size);
+    } else if (tier != TIER_TOKEN && size < KEY_NAME_MAX) {
+        key_from_text(key, &policy->secret, tier, name, size);
     }
-    key->name.size = entry->name.size;
-    memcpy(key->name.bytes, name, entry->name.size);
+    key->name.size = (uint16_t)size;
+    memcpy(key->name.bytes, name, size);
+}
+
+static void read_entry(const struct policy *policy, enum tier tier, policy_ref ref, struct key *key)
+{
+    const struct policy_entry *entry = policy_at(policy, ref);
+    roster_key_of_name(policy, tier, policy_at(policy, entry->name.bytes), entry->name.size, key);
 }
 
 static bool step_entries(struct roster *roster, enum tier tier, uint64_t *cursor,

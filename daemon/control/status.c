@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include "daemon/control/handlers.h"
+#include "daemon/control/hosts.h"
 #include "daemon/control/reply.h"
 #include "daemon/segment/inspect.h"
 #include "daemon/tiers.h"
@@ -67,6 +68,7 @@ bool handle_status(struct call *call, GError **error G_GNUC_UNUSED)
     health->started_at = call->services->started_at;
     describe_rules(call, health);
     describe_segment(call, health);
+    health->cluster = hosts_describe_cluster(call);
     ledger_health(call->services->ledger, &ledger);
     if (ledger.failing)
         health->ledger_error = reply_string(call, ledger.last_error);

@@ -25,6 +25,10 @@ bool subject_find_network(struct call *call, const Slotgate__Subject *given,
 /* A token, from an admin. */
 bool subject_find_token(struct call *call, ProtobufCBinaryData text, struct subject *subject,
                         GError **error);
+/* Gives a token that is known by its SHA-256 its tag, if this host has seen it. */
+bool subject_find_tag(struct call *call, struct key *token, GError **error);
+/* How many of this host's tokens begin with these hex digits: 0, 1, 2 for several, or -1. */
+int subject_count_tokens(struct call *call, const char *digits, struct key *first, GError **error);
 
 bool subject_check_size(const char *what, ProtobufCBinaryData text, GError **error);
 /* Bytes that are given but empty still have an address. */

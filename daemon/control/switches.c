@@ -1,4 +1,6 @@
 /* Blocks, the allow list, cooldown, mode, forget and reload: what an operator changes at once. */
+#include "daemon/cluster/digest.h"
+#include "daemon/cluster/lending.h"
 #include "daemon/control/books.h"
 #include "daemon/control/change.h"
 #include "daemon/control/handlers.h"
@@ -229,6 +231,9 @@ bool handle_reload(struct call *call, GError **error)
         log_line("not reloaded: %s", (*error)->message);
         return false;
     }
+    if (call->services->lending)
+        lending_set_digest(call->services->lending,
+                           digest_of_config(rules_config(call->services->rules)));
     measures_lift_allowed(call->services);
     if (!open_new_tiers(call->services, error)) {
         log_line("%s", (*error)->message);

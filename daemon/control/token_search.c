@@ -3,10 +3,12 @@
  * Text comes last because anyone can present a token whose text is another's name or prefix. */
 #include <nettle/base16.h>
 
+#include "daemon/cluster/questions.h"
 #include "daemon/control/books.h"
 #include "daemon/control/subject.h"
 #include "daemon/policy/tokens.h"
 #include "daemon/segment/inspect.h"
+#include "proto/hash.h"
 #include "proto/suggest.h"
 
 enum { DIGEST_DIGITS = 2 * KEY_DIGEST_SIZE, SCAN_SLOTS = 4096, API_KEY_SIZE_MIN = 32 };
@@ -81,7 +83,7 @@ static bool search_books(struct call *call, struct search *search, GError **erro
                                            consider_booked, search, error);
 }
 
-static bool search_everywhere(struct call *call, struct search *search, GError **error)
+static bool search_this_host(struct call *call, struct search *search, GError **error)
 {
     if (!search_books(call, search, error))
         return false;
@@ -89,9 +91,50 @@ static bool search_everywhere(struct call *call, struct search *search, GError *
     for (bool more = true; more && !is_settled(search);)
         more = inspect_keys(call->services->segment, TIER_TOKEN, &cursor, SCAN_SLOTS, consider,
                             search);
+    return true;
+}
+
+static void search_other_hosts(struct call *call, struct search *search)
+{
+    if (!call->services->survey || search->ambiguous)
+        return;
+    if (ask_token_digits(call, search->digits, consider, search))
+        search->ambiguous = true;
+}
+
+/* Unmarked digits may be a token's text, which must not reach Redis. No token is as short as the
+ * prefix that answers show. */
+static bool search_everywhere(struct call *call, struct search *search, bool marked, GError **error)
+{
+    size_t size = strlen(search->digits);
+    if (!search_this_host(call, search, error))
+        return false;
+    if (marked ? size < DIGEST_DIGITS : size <= KEY_SHOWN_DIGITS)
+        search_other_hosts(call, search);
     return !search->ambiguous ||
            CALL_FAIL(error, INVALID,
                      "several tokens' SHA-256 begin with those digits; give more of them");
+}
+
+int subject_count_tokens(struct call *call, const char *digits, struct key *first, GError **error)
+{
+    struct search search = {0};
+    if (read_digits(digits, strlen(digits), &search) && !search_this_host(call, &search, error))
+        return -1;
+    *first = search.token;
+    return search.found + search.ambiguous;
+}
+
+bool subject_find_tag(struct call *call, struct key *token, GError **error)
+{
+    struct search search = {0};
+    write_digits(&token->name, search.digits);
+    if (!search_this_host(call, &search, error))
+        return false;
+    token->tag = search.token.tag;
+    if (token->tag && token->per_model)
+        token->tag ^= hash_model(rules_secret(call->services->rules), &token->model);
+    return true;
 }
 
 static bool search_rules(struct rules *rules, const char *text, size_t size, struct search *search,
@@ -167,6 +210,8 @@ static bool take_as_text(struct call *call, const char *text, size_t size, struc
     write_digits(&subject->key.name, search.digits);
     if (!search_books(call, &search, error))
         return false;
+    if (!search.found)
+        search_other_hosts(call, &search);
     subject->new_token = !search.found;
     if (!search.found && call->caller.over_http)
         return CALL_FAIL(error, NOT_FOUND,
@@ -202,7 +247,7 @@ bool subject_find_token(struct call *call, ProtobufCBinaryData given, struct sub
         return CALL_FAIL(error, INVALID, DIGEST_MARK " takes %d to %d hexadecimal digits",
                          TOKEN_PREFIX_DIGITS_MIN, DIGEST_DIGITS);
     if (!search_rules(call->services->rules, text, size, &search, error) ||
-        (search.digits[0] && !search_everywhere(call, &search, error)))
+        (search.digits[0] && !search_everywhere(call, &search, marked, error)))
         return false;
     if (search.found) {
         subject->key = search.token;

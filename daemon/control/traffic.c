@@ -1,6 +1,7 @@
 /* traffic: the rates of decisions now and lately, the busiest keys, and the quotas most spent. */
 #include <math.h>
 
+#include "daemon/cluster/survey.h"
 #include "daemon/control/handlers.h"
 #include "daemon/control/reply.h"
 #include "daemon/control/subject.h"
@@ -187,6 +188,7 @@ bool handle_traffic(struct call *call, GError **error)
         return CALL_FAIL(error, INVALID, "most is at most %d", LIST_MAX);
 
     Slotgate__TrafficReport *report = REPLY_ANSWER(call, TRAFFIC, traffic, traffic_report);
+    report->cluster = survey_coverage(call, true);
     traffic_catch_up(call->services->traffic);
     report->taken_at = rounded(ev_time());
     describe_present(call, report);

@@ -3,6 +3,7 @@
 
 #include <nettle/base16.h>
 
+#include "daemon/cluster/questions.h"
 #include "daemon/control/handlers.h"
 #include "daemon/control/reply.h"
 #include "daemon/control/roster.h"
@@ -10,9 +11,6 @@
 #include "daemon/insight/forecasts.h"
 #include "daemon/tiers.h"
 #include "proto/address_set.h"
-
-/* A page ends with the step that fills it, or after so many steps that others have waited. */
-enum { PAGE_KEYS = 200, PAGE_STEPS = 4096 };
 
 static Slotgate__Purse *describe_purse(struct call *call, enum unit unit,
                                        const struct purse_state *state)
@@ -124,28 +122,34 @@ static void describe_credit(struct call *call, const struct key_state *state,
     }
 }
 
-static Slotgate__KeyUsage *describe_key(struct call *call, const struct key *key)
+Slotgate__KeyUsage *usage_describe_key(struct call *call, const struct key *key,
+                                       const struct key_state *state)
 {
     Slotgate__KeyUsage *usage = REPLY_NEW(call, key_usage);
-    struct key_state state;
-    inspect_key(call->services->segment, key, &state);
     usage->tier = reply_string(call, tier_name(key->tier));
     usage->key = reply_key(call, key->tier, &key->name);
     if (key->per_model)
         usage->model = reply_key(call, TIER_MODEL, &key->model);
-    usage->plan = reply_policy_text(call, state.policy, state.profile->plan);
-    usage->source = reply_string(call, source_names[state.source]);
-    usage->cooldown_until = state.cooldown_until > ev_time() ? state.cooldown_until : 0;
-    if (state.entry)
-        describe_entry(call, &state, usage);
+    usage->plan = reply_policy_text(call, state->policy, state->profile->plan);
+    usage->source = reply_string(call, source_names[state->source]);
+    usage->cooldown_until = state->cooldown_until > ev_time() ? state->cooldown_until : 0;
+    if (state->entry)
+        describe_entry(call, state, usage);
     if (key->tier == TIER_IP)
-        describe_address(&state, &key->name, usage);
-    usage->n_limits = state.limit_count;
-    usage->limits = reply_list(call, state.limit_count);
-    for (size_t at = 0; at < state.limit_count; at++)
-        usage->limits[at] = usage_describe_limit(call, key, state.policy, &state.limits[at]);
-    describe_credit(call, &state, usage);
+        describe_address(state, &key->name, usage);
+    usage->n_limits = state->limit_count;
+    usage->limits = reply_list(call, state->limit_count);
+    for (size_t at = 0; at < state->limit_count; at++)
+        usage->limits[at] = usage_describe_limit(call, key, state->policy, &state->limits[at]);
+    describe_credit(call, state, usage);
     return usage;
+}
+
+static Slotgate__KeyUsage *describe_key(struct call *call, const struct key *key)
+{
+    struct key_state state;
+    inspect_key(call->services->segment, key, &state);
+    return usage_describe_key(call, key, &state);
 }
 
 struct listing {
@@ -166,13 +170,15 @@ static bool list_tier(struct call *call, enum tier tier, GError **error)
         return CALL_FAIL(error, DENIED, "only an admin may list a tier's keys; give one key");
     if (!reply_read_cursor(call->request->usage->cursor, &cursor, error))
         return false;
+    Slotgate__KeyUsageList *list = REPLY_ANSWER(call, USAGES, usages, key_usage_list);
+    if (call->services->survey)
+        return ask_tier(call, tier, cursor, list, error);
     g_autoptr(GPtrArray) keys = g_ptr_array_new();
     struct listing listing = {call, keys};
     bool more = true;
-    for (int step = 0; more && step < PAGE_STEPS && keys->len < PAGE_KEYS; step++)
+    for (int step = 0; more && step < USAGE_PAGE_STEPS && keys->len < USAGE_PAGE_KEYS; step++)
         more = roster_step(call->services->roster, tier, &cursor, list_key, &listing);
 
-    Slotgate__KeyUsageList *list = REPLY_ANSWER(call, USAGES, usages, key_usage_list);
     list->keys = reply_list(call, keys->len);
     for (; list->n_keys < keys->len; list->n_keys++)
         list->keys[list->n_keys] = keys->pdata[list->n_keys];
@@ -197,7 +203,8 @@ bool handle_usage(struct call *call, GError **error)
                             text_of(usage->model), usage->model.len);
     }
     call->response.answer_case = SLOTGATE__RESPONSE__ANSWER_USAGE;
-    call->response.usage = describe_key(call, &subject.key);
+    call->response.usage =
+        call->services->survey ? ask_key(call, &subject.key) : describe_key(call, &subject.key);
     if (subject.key.tier == TIER_TOKEN && call->caller.admin)
         describe_token(call, &subject.key.name, call->response.usage);
     return true;

@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "daemon/alerts/alerts.h"
+#include "daemon/cluster/standing.h"
 #include "daemon/http/key_series.h"
 #include "daemon/insight/traffic.h"
 #include "daemon/ledger/ledger.h"
@@ -20,6 +21,7 @@ struct monitor {
     struct traffic *traffic;
     struct forecasts *forecasts;
     struct alerts *alerts;
+    struct standing *standing; /* or NULL */
     uint64_t reloads_applied, reloads_refused;
     bool last_reload_refused;
     double started_at;
@@ -129,14 +131,16 @@ static void answer_metrics(G_GNUC_UNUSED const struct http_request *request,
     key_series_add_concurrency(&page, monitor->segment, statistics.leases_open);
     key_series_add_spending(&page, monitor->ledger);
     alerts_expose(monitor->alerts, &page);
+    if (monitor->standing)
+        standing_expose(monitor->standing, &page);
     exposition_finish(&page, reply->body);
     reply->content_type = EXPOSITION_CONTENT_TYPE;
 }
 
-static void answer_health(G_GNUC_UNUSED const struct http_request *request,
-                          struct http_reply *reply, void *context)
+static void write_health(const struct monitor *monitor, struct http_reply *reply,
+                         bool needs_cluster)
 {
-    const struct monitor *monitor = context;
+    g_autofree char *trouble = monitor->standing ? standing_trouble(monitor->standing) : NULL;
     struct ledger_health health;
     ledger_health(monitor->ledger, &health);
     if (segment_is_removed(monitor->segment)) {
@@ -147,10 +151,31 @@ static void answer_health(G_GNUC_UNUSED const struct http_request *request,
     } else if (health.failing) {
         reply->status = STATUS_UNAVAILABLE;
         g_string_printf(reply->body, "the ledger is failing: %s\n", health.last_error);
+    } else if (trouble) {
+        reply->status = needs_cluster ? STATUS_UNAVAILABLE : reply->status;
+        g_string_printf(reply->body, "degraded: %s\n", trouble);
     } else {
         g_string_assign(reply->body, "ok\n");
     }
 }
+
+/* Trouble with Redis does not fail it: that hits every host at once, and no restart mends it. */
+static void answer_health(G_GNUC_UNUSED const struct http_request *request,
+                          struct http_reply *reply, void *monitor)
+{
+    write_health(monitor, reply, false);
+}
+
+static void answer_cluster_health(G_GNUC_UNUSED const struct http_request *request,
+                                  struct http_reply *reply, void *monitor)
+{
+    write_health(monitor, reply, true);
+}
+
+const struct http_route monitor_cluster_routes[] = {
+    {"GET", "/healthz/cluster", answer_cluster_health},
+    {0},
+};
 
 const struct http_route monitor_routes[] = {
     {"GET", "/metrics", answer_metrics},
@@ -173,6 +198,11 @@ struct monitor *monitor_open(struct ev_loop *loop, struct segment *segment, stru
                                 .alerts = alerts,
                                 .started_at = ev_time()};
     return monitor;
+}
+
+void monitor_add_cluster(struct monitor *monitor, struct standing *standing)
+{
+    monitor->standing = standing;
 }
 
 void monitor_count_reload(struct monitor *monitor, bool applied)

@@ -39,6 +39,7 @@ struct forecasts {
     struct alerts *alerts;
     struct histories *histories;
     struct lane *saver;
+    bool in_cluster;
     ev_timer round, walk, save;
     size_t round_place;
     enum tier walk_tier;
@@ -55,6 +56,21 @@ static double unix_now(void)
 static uint64_t used_of(const struct limit_state *quota)
 {
     return quota->own.used + (quota->limit->spill == SPILL_OVERAGE ? quota->spill.used : 0);
+}
+
+static uint64_t total_of(const struct limit_state *quota)
+{
+    return used_of(quota) + quota->forgiven;
+}
+
+/* A host hears of others' usage only while it uses the key itself. So in a cluster a total that
+ * stands still teaches nothing yet, and the next rise is spread over all the time since the last.
+ */
+static bool may_have_missed_use(const struct forecasts *forecasts,
+                                const struct quota_record *record, const struct limit_state *quota)
+{
+    return forecasts->in_cluster && record->ends_at == quota->period.ends_at && !record->capped &&
+           !(quota->limit->flags & LIMIT_HOST_SCOPE);
 }
 
 double quota_used_share(const struct limit_state *quota)
@@ -92,17 +108,19 @@ bool forecasts_predict(struct forecasts *forecasts, const struct key *key,
     *forecast = (struct quota_forecast){0};
     if (!is_counted_quota(key, state))
         return false;
-    struct burn_history burn;
+    struct quota_record record;
     histories_lock(forecasts->histories);
     const struct history *history =
         histories_find(forecasts->histories, history_id(key, state->limit->shape));
     if (history)
-        burn = history->record.burn;
+        record = history->record;
     histories_unlock(forecasts->histories);
+    if (history && may_have_missed_use(forecasts, &record, state) && total_of(state) > record.total)
+        forecast_learn(&record.burn, unix_now(), (double)(total_of(state) - record.total));
 
     struct budget budget = budget_of(state);
     struct forecast made;
-    if (!history || !forecast_make(&burn, &budget, unix_now(), &made))
+    if (!history || !forecast_make(&record.burn, &budget, unix_now(), &made))
         return false;
     *forecast = (struct quota_forecast){round(made.runs_out_at),
                                         round_amount(made.used_at_end, used_of(state))};
@@ -177,11 +195,6 @@ static void judge(struct forecasts *forecasts, struct history *history,
 
 /* --- Learning --- */
 
-static uint64_t total_of(const struct limit_state *quota)
-{
-    return used_of(quota) + quota->forgiven;
-}
-
 /* Nothing is known of the demand while a quota refused, or of a period's end that was not seen. */
 static void learn(struct quota_record *record, const struct limit_state *quota, double now)
 {
@@ -208,13 +221,16 @@ static void note_standing(struct quota_record *record, const struct limit_state 
 }
 
 /* Under the lock. Returns NULL if the quota gets no history. */
-static struct history *observe(struct histories *histories, const struct key *key, bool listed,
+static struct history *observe(struct forecasts *forecasts, const struct key *key, bool listed,
                                const struct limit_state *quota, double now)
 {
+    struct histories *histories = forecasts->histories;
     uint64_t id = history_id(key, quota->limit->shape);
     struct history *history = histories_find(histories, id);
     if (history) {
-        learn(&history->record, quota, now);
+        if (total_of(quota) != history->record.total ||
+            !may_have_missed_use(forecasts, &history->record, quota))
+            learn(&history->record, quota, now);
     } else if ((listed || total_of(quota)) &&
                (history = histories_add(histories, id, listed, quota_used_share(quota), now))) {
         history->record.burn.seen_at = now;
@@ -242,8 +258,7 @@ static void on_change(const struct key *key, const struct key_state *state, void
             continue;
         /* Callers choose model names, so those of a listed key get no room for being so. */
         histories_lock(forecasts->histories);
-        struct history *history =
-            observe(forecasts->histories, key, listed && !key->per_model, quota, now);
+        struct history *history = observe(forecasts, key, listed && !key->per_model, quota, now);
         histories_unlock(forecasts->histories);
         if (history)
             judge(forecasts, history, quota, now);
@@ -376,12 +391,13 @@ static void on_save(struct ev_loop *loop G_GNUC_UNUSED, ev_timer *timer, int eve
 }
 
 struct forecasts *forecasts_open(struct ev_loop *loop, struct segment *segment,
-                                 const char *state_dir)
+                                 const char *state_dir, bool in_cluster)
 {
     struct forecasts *forecasts = g_new(struct forecasts, 1);
     *forecasts = (struct forecasts){.loop = loop,
                                     .segment = segment,
                                     .histories = histories_open(state_dir),
+                                    .in_cluster = in_cluster,
                                     .saver = lane_open_thread("forecasts")};
     ev_timer_init(&forecasts->round, on_round, ROUND_REST_SECONDS, ROUND_REST_SECONDS);
     ev_timer_init(&forecasts->walk, on_walk, 0, WALK_REST_SECONDS);

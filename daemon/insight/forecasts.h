@@ -9,7 +9,7 @@ struct feed;
 struct forecasts;
 
 struct forecasts *forecasts_open(struct ev_loop *loop, struct segment *segment,
-                                 const char *state_dir);
+                                 const char *state_dir, bool in_cluster);
 /* Begins to learn, and to raise alerts. It is apart from opening, as alerts ask for forecasts. */
 void forecasts_start(struct forecasts *forecasts, struct feed *feed, struct alerts *alerts);
 /* Saves what was learnt. Before the ledger closes. NULL is passed over. */

@@ -59,6 +59,8 @@ enum tier names_show(struct database *database, int64_t number, struct booked_na
     struct key key = {0};
     bool named = number && names_load(database, number, &key);
     *name = (struct booked_name){number != 0, named ? 0 : (uint64_t)number, key.name};
+    if (!named)
+        name->name.size = 0;
     return key.tier;
 }
 

@@ -8,12 +8,6 @@ struct periods {
     GHashTable *keys; /* by number: arrays of struct billed_period, in order, with no overlap */
 };
 
-struct billed_period {
-    struct span span;
-    uint32_t first_used_at;
-    enum period length;
-};
-
 static struct billed_period *last_of(GArray *list)
 {
     return list->len ? &g_array_index(list, struct billed_period, list->len - 1) : NULL;
@@ -61,8 +55,8 @@ struct periods *periods_load(struct database *database, const struct selection *
                             INTEGER(selection->until_ms / MS_PER_SECOND + LONGEST_PERIOD_SECONDS),
                             INTEGER(key), INTEGER(tier)));
     while (database_next(database, row)) {
-        struct billed_period period = {{sqlite3_column_int64(row, 1), sqlite3_column_int64(row, 2)},
-                                       sqlite3_column_int64(row, 3),
+        struct span span = {sqlite3_column_int64(row, 1), sqlite3_column_int64(row, 2)};
+        struct billed_period period = {span, span, sqlite3_column_int64(row, 3),
                                        shape_period(sqlite3_column_int64(row, 4))};
         add_period(list_of(periods, sqlite3_column_int64(row, 0)), period);
     }
@@ -77,7 +71,7 @@ void periods_free(struct periods *periods)
     g_free(periods);
 }
 
-const struct span *periods_find(const struct periods *periods, int64_t key, uint32_t at)
+const struct billed_period *periods_find(const struct periods *periods, int64_t key, uint32_t at)
 {
     const GArray *list = g_hash_table_lookup(periods->keys, GSIZE_TO_POINTER(key));
     if (!list)
@@ -91,5 +85,5 @@ const struct span *periods_find(const struct periods *periods, int64_t key, uint
         else
             low = middle + 1;
     }
-    return low < list->len && all[low].span.starts_at <= at ? &all[low].span : NULL;
+    return low < list->len && all[low].span.starts_at <= at ? &all[low] : NULL;
 }

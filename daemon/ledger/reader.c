@@ -50,8 +50,9 @@ static struct kept_report *make_report(struct reader *reader, struct job *job)
     g_async_queue_lock(reader->jobs);
     g_autoptr(GBytes) zone = g_bytes_ref(reader->zone);
     g_async_queue_unlock(reader->jobs);
-    struct report *report = report_make(reader->database, reader->segment, job->query,
-                                        g_bytes_get_data(zone, NULL), &job->outcome);
+    const struct zone *table = job->query->zone ? job->query->zone : g_bytes_get_data(zone, NULL);
+    struct report *report =
+        report_make(reader->database, reader->segment, job->query, table, &job->outcome);
     if (!report)
         return NULL;
     struct kept_report *oldest = reader->kept;

@@ -5,13 +5,16 @@
 #include "proto/calendar.h"
 #include "proto/key.h"
 
-enum { LEDGER_PAGE_MAX = 1000 };
+/* A report of the most rows takes about 250 MB. */
+enum { LEDGER_PAGE_MAX = 1000, REPORT_ROWS_MAX = 1000000 };
+#define REPORT_TOO_LONG                                                                            \
+    "the report has over %d rows; ask for fewer dates, longer intervals or one key"
 
 /* A key as the books know it. */
 struct booked_name {
     bool present;
-    uint64_t forgotten; /* not 0: the name is gone, and this number tells such keys apart */
-    struct key_name name;
+    uint64_t forgotten;   /* not 0: the name is gone, and this number tells such keys apart */
+    struct key_name name; /* of a forgotten key, empty; in a cluster's report, its host's */
 };
 
 /* Money is in nano-dollars. Overage and credit are parts of the whole, not additions to it. */
@@ -50,11 +53,13 @@ struct report_query {
     struct page_query page;
     enum tier by; /* token, user, pool, channel or model; TIER_GLOBAL for no split */
     enum report_interval interval;
+    const struct zone *zone; /* NULL for the daemon's; else a named one, which lasts for ever */
 };
 
 /* Rows come by time, then by cost and tokens, the largest first. */
 struct report_row {
     struct span span;       /* for REPORT_WHOLE, the query's `from` and `until` */
+    struct span uncut;      /* the same, but a billing period is not cut to fit its neighbours */
     struct booked_name key; /* not present: no split, or usage that named no such key */
     struct booked_amounts total;
     struct booked_amounts estimated; /* the part of the total that no settle has confirmed */

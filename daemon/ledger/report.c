@@ -5,11 +5,10 @@
 #include "daemon/ledger/names.h"
 #include "daemon/ledger/periods.h"
 
-/* About 250 MB. */
-enum { REPORT_ROWS_MAX = 1000000, LONGEST_HOUR_SECONDS = 3 * 3600 };
+enum { LONGEST_HOUR_SECONDS = 3 * 3600 };
 
 struct group {
-    struct span span;
+    struct span span, uncut;
     int64_t key;
     struct booked_amounts total, estimated;
     int64_t unpriced_tokens;
@@ -59,7 +58,8 @@ static int compare_groups(const void *first, const void *second)
     return by_size ? by_size : compare_numbers(a->key, b->key);
 }
 
-static struct span span_of(struct summing *summing, const struct entry *entry, int64_t key)
+/* For usage that is in no billing period. */
+static struct span span_of(struct summing *summing, uint32_t at, int64_t payer)
 {
     static const enum period calendar[] = {[REPORT_HOUR] = PERIOD_HOUR,
                                            [REPORT_DAY] = PERIOD_DAY,
@@ -68,11 +68,6 @@ static struct span span_of(struct summing *summing, const struct entry *entry, i
     const struct report_query *query = summing->query;
     if (query->interval == REPORT_WHOLE)
         return (struct span){query->page.from, query->page.until};
-    uint32_t at = (uint32_t)(entry->began_ms / MS_PER_SECOND);
-    int64_t payer = summing->billed_by_selected ? summing->selection.key : key;
-    const struct span *period = summing->periods ? periods_find(summing->periods, payer, at) : NULL;
-    if (period)
-        return *period;
     uint32_t anchor = summing->anchors ? anchors_find(summing->anchors, payer) : 0;
     if (anchor)
         return calendar_span(summing->zone, PERIOD_MONTH, anchor, at);
@@ -85,11 +80,16 @@ static struct group *group_of(struct summing *summing, const struct entry *entry
 {
     struct group wanted;
     wanted.key = entry_key(entry, summing->query->by);
-    wanted.span = span_of(summing, entry, wanted.key);
+    uint32_t at = (uint32_t)(entry->began_ms / MS_PER_SECOND);
+    int64_t payer = summing->billed_by_selected ? summing->selection.key : wanted.key;
+    const struct billed_period *period =
+        summing->periods ? periods_find(summing->periods, payer, at) : NULL;
+    wanted.span = period ? period->span : span_of(summing, at, payer);
     struct group *group = g_hash_table_lookup(summing->index, &wanted);
     if (!group) {
         group = g_new(struct group, 1);
-        *group = (struct group){.span = wanted.span, .key = wanted.key};
+        *group = (struct group){
+            .span = wanted.span, .uncut = period ? period->uncut : wanted.span, .key = wanted.key};
         g_hash_table_add(summing->index, group);
         g_ptr_array_add(summing->groups, group);
     }
@@ -193,10 +193,7 @@ struct report *report_make(struct database *database, struct segment *segment,
     periods_free(summing.periods);
     anchors_free(summing.anchors);
     if (groups->len > REPORT_ROWS_MAX) {
-        outcome_fail(
-            outcome, SLOTGATE_ERROR_INVALID,
-            "the report has over %d rows; ask for fewer dates, longer intervals or one key",
-            REPORT_ROWS_MAX);
+        outcome_fail(outcome, SLOTGATE_ERROR_INVALID, REPORT_TOO_LONG, REPORT_ROWS_MAX);
         return NULL;
     }
     g_ptr_array_sort(groups, compare_groups);
@@ -220,6 +217,7 @@ bool report_page(struct database *database, const struct report *report, size_t 
     for (size_t i = first; i < end; i++) {
         const struct group *group = report->groups->pdata[i];
         struct report_row row = {.span = group->span,
+                                 .uncut = group->uncut,
                                  .total = group->total,
                                  .estimated = group->estimated,
                                  .unpriced_tokens = group->unpriced_tokens};

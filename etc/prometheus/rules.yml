@@ -91,8 +91,14 @@ groups:
           summary: "A key of the {{ $labels.tier }} tier is far above its usual traffic"
           description: The daemon's anomaly alert names it.
 
+      # Every host of a cluster shows the whole cluster's use of a quota, as it last heard of it. So
+      # these two take one figure for each cluster, and one for each host that is in none.
       - alert: SlotgateQuotaNearlySpent
-        expr: slotgate_quota_used_ratio > 0.9
+        expr: |
+          (slotgate_quota_used_ratio unless on (job, instance) slotgate_cluster_info
+            or max by (job, name, tier, key, quota, unit, model) (
+              slotgate_quota_used_ratio * on (job, instance) group_left (name) slotgate_cluster_info
+            )) > 0.9
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -100,9 +106,55 @@ groups:
           description: slotgate usage shows it, and slotgate topup raises it.
 
       - alert: SlotgateQuotaRunningOut
-        expr: slotgate_quota_forecast_exhaustion_timestamp_seconds - time() < 4 * 3600
+        expr: |
+          (slotgate_quota_forecast_exhaustion_timestamp_seconds unless on (job, instance) slotgate_cluster_info
+            or min by (job, name, tier, key, quota, unit, model) (
+              slotgate_quota_forecast_exhaustion_timestamp_seconds
+                * on (job, instance) group_left (name) slotgate_cluster_info
+            )) - time() < 4 * 3600
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.tier }} {{ $labels.key }} will spend a quota in {{ $value | humanizeDuration }}"
           description: That is before its reset. slotgate usage shows it, and slotgate topup raises it.
+
+      - alert: SlotgateClusterCutOff
+        expr: slotgate_cluster_state{state="cut_off"} == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} is cut off from Redis"
+          description: It admits what it holds and its reserve, and refuses the rest. slotgate status gives the cause.
+
+      - alert: SlotgateClusterRebuilding
+        expr: |
+          max by (job, name) (
+            slotgate_cluster_awaited_hosts * on (job, instance) group_left (name) slotgate_cluster_info
+          ) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Redis lends nothing to cluster {{ $labels.name }} until all its hosts report"
+          description: slotgate hosts shows which have not. Start them, or drop those that are gone for good.
+
+      - alert: SlotgateClusterHostSilent
+        expr: |
+          max by (job, name) (
+            slotgate_cluster_silent_hosts * on (job, instance) group_left (name) slotgate_cluster_info
+          ) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Silent hosts in cluster {{ $labels.name }}: {{ $value }}"
+          description: They keep their loans of quota, and reports lack their usage. slotgate hosts names them.
+
+      - alert: SlotgateClusterConfigsDiffer
+        expr: |
+          max by (job, name) (
+            slotgate_cluster_differing_hosts * on (job, instance) group_left (name) slotgate_cluster_info
+          ) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The hosts of cluster {{ $labels.name }} have different configs"
+          description: slotgate hosts shows which. Give them all the same limits, plans, keys and prices, and reload.

@@ -193,3 +193,92 @@ tests:
             exp_annotations:
               summary: user ann will spend a quota in 3h 0m 0s
               description: That is before its reset. slotgate usage shows it, and slotgate topup raises it.
+
+  - name: a cluster's hosts raise each alert once between them
+    interval: 1m
+    input_series:
+      - series: 'slotgate_cluster_info{name="eu",host="a",instance="a"}'
+        values: "1x20"
+      - series: 'slotgate_cluster_state{state="cut_off",instance="a"}'
+        values: "0x20"
+      - series: 'slotgate_cluster_awaited_hosts{instance="a"}'
+        values: "1x20"
+      - series: 'slotgate_cluster_silent_hosts{instance="a"}'
+        values: "1x20"
+      - series: 'slotgate_cluster_differing_hosts{instance="a"}'
+        values: "1x20"
+      - series: 'slotgate_quota_used_ratio{tier="user",key="42",quota="day",unit="tokens",instance="a"}'
+        values: "0.95x20"
+      - series: 'slotgate_quota_forecast_exhaustion_timestamp_seconds{tier="user",key="42",quota="day",unit="tokens",instance="a"}'
+        values: "4800x20"
+      - series: 'slotgate_cluster_info{name="eu",host="b",instance="b"}'
+        values: "1x20"
+      - series: 'slotgate_cluster_state{state="cut_off",instance="b"}'
+        values: "0x20"
+      - series: 'slotgate_cluster_awaited_hosts{instance="b"}'
+        values: "1x20"
+      - series: 'slotgate_cluster_silent_hosts{instance="b"}'
+        values: "1x20"
+      - series: 'slotgate_cluster_differing_hosts{instance="b"}'
+        values: "1x20"
+      - series: 'slotgate_quota_used_ratio{tier="user",key="42",quota="day",unit="tokens",instance="b"}'
+        values: "0.5x20"
+      - series: 'slotgate_quota_forecast_exhaustion_timestamp_seconds{tier="user",key="42",quota="day",unit="tokens",instance="b"}'
+        values: "9000x20"
+      - series: 'slotgate_cluster_info{name="eu",host="c",instance="c"}'
+        values: "1x20"
+      - series: 'slotgate_cluster_state{state="cut_off",instance="c"}'
+        values: "1x20"
+      - series: 'slotgate_cluster_awaited_hosts{instance="c"}'
+        values: "0x20"
+      - series: 'slotgate_cluster_silent_hosts{instance="c"}'
+        values: "0x20"
+      - series: 'slotgate_cluster_differing_hosts{instance="c"}'
+        values: "0x20"
+      - series: 'slotgate_quota_used_ratio{tier="user",key="42",quota="day",unit="tokens",instance="c"}'
+        values: "0.93x20"
+      - series: 'slotgate_quota_forecast_exhaustion_timestamp_seconds{tier="user",key="42",quota="day",unit="tokens",instance="c"}'
+        values: "9000x20"
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: SlotgateClusterCutOff
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: c, state: cut_off}
+            exp_annotations:
+              summary: "c is cut off from Redis"
+              description: It admits what it holds and its reserve, and refuses the rest. slotgate status gives the cause.
+      - eval_time: 20m
+        alertname: SlotgateClusterRebuilding
+        exp_alerts:
+          - exp_labels: {severity: critical, name: eu}
+            exp_annotations:
+              summary: "Redis lends nothing to cluster eu until all its hosts report"
+              description: slotgate hosts shows which have not. Start them, or drop those that are gone for good.
+      - eval_time: 20m
+        alertname: SlotgateClusterHostSilent
+        exp_alerts:
+          - exp_labels: {severity: warning, name: eu}
+            exp_annotations:
+              summary: "Silent hosts in cluster eu: 1"
+              description: They keep their loans of quota, and reports lack their usage. slotgate hosts names them.
+      - eval_time: 20m
+        alertname: SlotgateClusterConfigsDiffer
+        exp_alerts:
+          - exp_labels: {severity: warning, name: eu}
+            exp_annotations:
+              summary: "The hosts of cluster eu have different configs"
+              description: slotgate hosts shows which. Give them all the same limits, plans, keys and prices, and reload.
+      - eval_time: 20m
+        alertname: SlotgateQuotaNearlySpent
+        exp_alerts:
+          - exp_labels: {severity: warning, name: eu, tier: user, key: "42", quota: day, unit: tokens}
+            exp_annotations:
+              summary: "user 42 has used 95% of a quota"
+              description: slotgate usage shows it, and slotgate topup raises it.
+      - eval_time: 20m
+        alertname: SlotgateQuotaRunningOut
+        exp_alerts:
+          - exp_labels: {severity: warning, name: eu, tier: user, key: "42", quota: day, unit: tokens}
+            exp_annotations:
+              summary: "user 42 will spend a quota in 1h 0m 0s"
+              description: That is before its reset. slotgate usage shows it, and slotgate topup raises it.

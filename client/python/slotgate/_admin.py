@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeAlias
 
 from ._alerts import Alert, Alerts
 from ._errors import InvalidArgument
+from ._errors import Incomplete
 from ._native import admin_call
 from ._values import Key, Path, Priority, Tier, Unit, encode_path
 
@@ -78,6 +79,10 @@ class Admin:
     def status(self) -> Answer:
         return self.call("status")
 
+    def hosts(self) -> list[Answer]:
+        """A cluster's roster."""
+        return list(self.call("hosts")["hosts"])
+
     def traffic(self, history: str | None = None, most: int | None = None) -> Answer:
         """Rates, hot keys and the most spent quotas. `history` is "seconds" or "minutes"."""
         return self.call("traffic", history=history, most=most)
@@ -103,17 +108,33 @@ class Admin:
         per: Literal["hour", "day", "month", "billing"] | None = None,
         start: Date | None = None,
         end: Date | None = None,
+        local: bool = False,
         **subject: Key,
     ) -> list[Answer]:
-        """Usage and cost. `tier` and `key` narrow it, here and in `export` and `audit`."""
-        return list(self._query("report", start, end, by=by, per=per, **subject)["rows"])
+        """Usage and cost. `tier` and `key` narrow it, here and in `export` and `audit`.
+
+        In a cluster it covers all hosts, or raises Incomplete; with `local`, only this one.
+        """
+        answer = self._query("report", start, end, by=by, per=per, local=local, **subject)
+        if missing := answer.get("cluster", {}).get("missing"):
+            raise Incomplete(answer["rows"], missing)
+        return list(answer["rows"])
 
     def export(
-        self, *, after: int = 0, start: Date | None = None, end: Date | None = None, **subject: Key
+        self,
+        *,
+        after: int = 0,
+        start: Date | None = None,
+        end: Date | None = None,
+        local: bool = False,
+        **subject: Key,
     ) -> Iterator[Answer]:
-        """Line items, a page at a time. To go on later, pass the last `item` as `after`."""
+        """Line items, a page at a time. To go on later, pass the last `item` as `after`.
+
+        In a cluster it needs `local`, as each host has only its own.
+        """
         while True:
-            page = self._query("export", start, end, after=after, **subject)
+            page = self._query("export", start, end, after=after, local=local, **subject)
             yield from page["items"]
             if not page["more"]:
                 return
@@ -181,6 +202,10 @@ class Admin:
         self, mode: Literal["enforce", "shadow"], seconds: float | None = None, **note: Key
     ) -> Answer:
         return self.call("mode", mode=mode, duration_ms=_milliseconds(seconds), **note)
+
+    def drop_host(self, host: str, reason: str | None = None) -> Answer:
+        """Takes a host that is gone for good off a cluster's roster, by its name or its id."""
+        return self.call("drop_host", host=host, reason=reason)
 
     def reload(self, **note: Key) -> Answer:
         return self.call("reload", **note)

@@ -47,6 +47,7 @@ class Alert(TypedDict):
         "table_full",
         "period_report",
         "limits_changed",
+        "cluster",
         "test",
     ]
     severity: Literal["info", "warning", "critical"]

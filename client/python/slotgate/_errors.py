@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ._native import Decision
@@ -59,6 +59,16 @@ class Timeout(Unavailable):
 
 class SystemFailure(Unavailable):
     """Memory, the disk or the like has run out or failed."""
+
+
+class Incomplete(Error):
+    """A cluster's report lacks the hosts in `missing`. `rows` has what the others booked."""
+
+    def __init__(self, rows: list[dict[str, Any]], missing: list[dict[str, str]]) -> None:
+        self.rows, self.missing = rows, missing
+
+    def __str__(self) -> str:
+        return "; ".join(f"{lack['host']} {lack['why']}" for lack in self.missing)
 
 
 class Conflict(Error):
