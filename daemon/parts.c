@@ -4,6 +4,7 @@
 #include "daemon/alerts/lookout.h"
 #include "daemon/cluster/digest.h"
 #include "daemon/cluster/lending.h"
+#include "daemon/cluster/sharing.h"
 #include "daemon/cluster/standing.h"
 #include "daemon/cluster/survey.h"
 #include "daemon/control/call.h"
@@ -62,7 +63,9 @@ static bool start_lending(struct parts *parts, struct rules *rules, GError **err
 
 static bool start_watching(struct parts *parts, struct rules *rules, GError **error)
 {
-    parts->alerts = alerts_open(parts->loop, rules, parts->ledger, error);
+    if (rules_config(rules)->cluster.enabled)
+        parts->hub = hub_open(parts->loop, &rules_config(rules)->cluster);
+    parts->alerts = alerts_open(parts->loop, rules, parts->ledger, parts->hub, error);
     if (!parts->alerts)
         return false;
     parts->samples = samples_open(parts->loop, parts->segment);
@@ -123,7 +126,12 @@ static bool start_socket(struct parts *parts, struct rules *rules, GError **erro
     };
     if (parts->lending)
         services.survey = parts->survey = survey_open(parts->loop, &services);
+    if (parts->hub &&
+        !(services.sharing = parts->sharing = sharing_open(parts->hub, &services, error)))
+        return false;
     parts->control = control_open(parts->loop, &services, on_reloaded, parts->monitor);
+    if (parts->sharing)
+        sharing_start(parts->sharing, parts->loop, parts->control);
     parts->sentry = sentry_open(parts->loop, parts->control, rules, parts->samples, parts->alerts);
     parts->server = server_open(parts->loop, path, parts->control, rules, error);
     if (parts->server)
@@ -154,6 +162,7 @@ bool parts_open(struct parts *parts, struct rules *rules, GError **error)
 
 void parts_close(struct parts *parts)
 {
+    sharing_stop(parts->sharing);
     if (parts->control)
         control_drain(parts->control);
     survey_close(parts->survey);
@@ -166,6 +175,8 @@ void parts_close(struct parts *parts)
     http_close(parts->http);
     api_close(parts->api);
     control_close(parts->control);
+    hub_close(parts->hub);
+    sharing_close(parts->sharing);
     monitor_close(parts->monitor);
     standing_close(parts->standing);
     traffic_close(parts->traffic);

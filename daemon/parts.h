@@ -9,6 +9,7 @@ struct parts {
     struct segment *segment;
     struct ledger *ledger;
     struct lending *lending; /* NULL without a cluster */
+    struct hub *hub;         /* likewise */
     struct forecasts *forecasts;
     struct alerts *alerts;
     struct lookout *lookout;
@@ -18,7 +19,8 @@ struct parts {
     struct monitor *monitor;
     struct http *http;
     struct check *check;
-    struct survey *survey; /* likewise */
+    struct survey *survey;   /* likewise */
+    struct sharing *sharing; /* likewise */
     struct control *control;
     struct event_log *events;
     struct sentry *sentry;

@@ -119,7 +119,7 @@ struct policy_profile {
 struct policy_grant {
     uint32_t shape;
     uint32_t ends_at;  /* the end of the period that it was made in */
-    uint64_t tag;      /* 0, or only the per-model counters with this tag */
+    uint64_t tag;      /* 0, or only for one model: its hash_model, or its counters' tag */
     uint64_t added;    /* top-ups; for credit, all that was ever paid in */
     uint64_t forgiven; /* usage that resets have written off */
 };

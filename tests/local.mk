@@ -110,3 +110,4 @@ cluster-figures: all
 	$(AM_V_at)$(MAKE) tests/scenario/worker$(EXEEXT) tests/scenario/paced_load$(EXEEXT)
 	$(AM_V_at)SLOTGATE_BUILD='$(abs_builddir)' /usr/bin/python3 -B $(srcdir)/tests/scenario/cluster_figures.py $(FIGURES)
 tests_unit_unit_SOURCES += tests/unit/digest.c
+tests_unit_unit_SOURCES += tests/unit/replicas.c

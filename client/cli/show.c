@@ -368,10 +368,15 @@ void show_report(const json_t *answer)
 void show_audit(const json_t *answer)
 {
     static const struct column columns[] = {
-        {"TIME", "made_at", cell_time, 0},  {"CALLER", "caller", cell_text, 0},
-        {"ACTION", "action", cell_text, 0}, {"KEY", "key", cell_subject, 0},
-        {"DETAIL", "detail", cell_text, 0}, {"REASON", "reason", cell_text, 0},
-        {"ID", "id", cell_text, 0},         {0},
+        {"TIME", "made_at", cell_time, 0},
+        {"HOST", "host", cell_text, 0},
+        {"CALLER", "caller", cell_text, 0},
+        {"ACTION", "action", cell_text, 0},
+        {"KEY", "key", cell_subject, 0},
+        {"DETAIL", "detail", cell_text, 0},
+        {"REASON", "reason", cell_text, 0},
+        {"ID", "id", cell_text, 0},
+        {0},
     };
     print_rows(columns, json_object_get(answer, "changes"), "No changes were made.");
 }

@@ -83,9 +83,11 @@ static void find_period(const struct worker *worker, struct claim *claim)
 static void add_grants(const struct worker *worker, struct claim *claim, struct policy_list grants)
 {
     const struct policy_grant *grant = policy_at(worker->policy, grants.first);
+    const struct party *party = claim->party;
+    uint64_t model_tag = party->whole ? party->tag ^ party->whole->tag : 0;
     for (uint32_t i = 0; i < grants.count; i++, grant++) {
         if (grant->shape != claim->tally.shape || grant->ends_at != claim->tally.label ||
-            (grant->tag && grant->tag != claim->party->tag))
+            (grant->tag && grant->tag != model_tag && grant->tag != party->tag))
             continue;
         claim->tally.added += grant->added;
         claim->tally.forgiven += grant->forgiven;

@@ -3,6 +3,7 @@
 
 #include "daemon/alerts/dispatch.h"
 #include "daemon/alerts/marks.h"
+#include "daemon/cluster/bulletin.h"
 #include "daemon/control/rules.h"
 #include "metrics/exposition.h"
 
@@ -29,8 +30,13 @@ static void on_tick(struct ev_loop *loop G_GNUC_UNUSED, ev_timer *timer, int eve
     marks_sweep(alerts->marks);
 }
 
+static void on_heard(const struct key *key, const uint8_t *message, size_t size, void *alerts)
+{
+    dispatch_add_foreign(((struct alerts *)alerts)->dispatch, key, message, size);
+}
+
 struct alerts *alerts_open(struct ev_loop *loop, struct rules *rules, struct ledger *ledger,
-                           GError **error)
+                           struct hub *hub, GError **error)
 {
     struct database *stored = database_open(ledger_path(ledger), SQLITE_OPEN_READONLY, error);
     if (!stored)
@@ -41,8 +47,13 @@ struct alerts *alerts_open(struct ev_loop *loop, struct rules *rules, struct led
     ev_now_update(loop);
     database_begin_reading(stored);
     alerts->marks = marks_open(store, stored, rules_secret(rules));
-    alerts->parts = (struct dispatch_parts){loop, rules, store, history_open(loop, store, stored),
-                                            outbox_open(loop, store, stored, config)};
+    alerts->parts = (struct dispatch_parts){
+        loop,
+        rules,
+        store,
+        history_open(loop, store, stored),
+        outbox_open(loop, store, stored, config),
+        hub ? bulletin_open(hub, rules, store, stored, on_heard, alerts) : NULL};
     alerts->dispatch = dispatch_open(&alerts->parts);
     ev_timer_init(&alerts->tick, on_tick, TICK_SECONDS, TICK_SECONDS);
     alerts->tick.data = alerts;
@@ -60,6 +71,7 @@ void alerts_close(struct alerts *alerts)
         return;
     ev_timer_stop(alerts->parts.loop, &alerts->tick);
     dispatch_close(alerts->dispatch);
+    bulletin_close(alerts->parts.bulletin);
     outbox_close(alerts->parts.outbox);
     history_close(alerts->parts.history);
     marks_close(alerts->marks);
@@ -117,6 +129,8 @@ void alerts_forget(struct alerts *alerts, const struct key *key)
     history_forget(alerts->parts.history, key);
     marks_forget(alerts->marks, key);
     outbox_forget(alerts->parts.outbox, key);
+    if (alerts->parts.bulletin)
+        bulletin_forget(alerts->parts.bulletin, key);
 }
 
 struct marks *alerts_marks(struct alerts *alerts)

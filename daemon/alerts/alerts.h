@@ -7,6 +7,7 @@
 
 struct ev_loop;
 struct exposition;
+struct hub;
 struct ledger;
 struct rules;
 struct alerts;
@@ -54,9 +55,9 @@ static inline bool alert_is_urgent(int tier)
     return tier == TIER_GLOBAL || tier == TIER_POOL || tier == TIER_CHANNEL || tier == TABLE_COUNT;
 }
 
-/* After ledger_start. */
+/* After ledger_start. `hub` is NULL without a cluster, and closes first. */
 struct alerts *alerts_open(struct ev_loop *loop, struct rules *rules, struct ledger *ledger,
-                           GError **error);
+                           struct hub *hub, GError **error);
 /* Takes NULL. Close whatever raises alerts first, and the ledger after. */
 void alerts_close(struct alerts *alerts);
 

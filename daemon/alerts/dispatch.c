@@ -4,6 +4,7 @@
 #include <netdb.h>
 
 #include "daemon/alerts/audience.h"
+#include "daemon/cluster/bulletin.h"
 #include "daemon/control/rules.h"
 #include "daemon/log.h"
 #include "daemon/policy/entry.h"
@@ -14,7 +15,7 @@ enum { SLICE_US = 2000, DISK_PATIENCE_US = 300000 };
 struct dispatch {
     struct dispatch_parts parts;
     uint64_t last_number;
-    GQueue raised, stored; /* struct parcel */
+    GQueue raised, stored, posted; /* struct parcel */
     ev_prepare before_sleep;
     ev_timer alarm;
 };
@@ -32,6 +33,11 @@ struct parcel {
     GPtrArray *deliveries;
     uint64_t ticket;
     int64_t stored_at_us;
+
+    bool is_foreign; /* it then has only its number and its notice */
+    struct alert_claim claim;
+    struct posting *posting;
+    const char *log_text;
 };
 
 static const char *keep(struct parcel *parcel, const char *text)
@@ -39,12 +45,33 @@ static const char *keep(struct parcel *parcel, const char *text)
     return text ? g_string_chunk_insert(parcel->texts, text) : NULL;
 }
 
-uint64_t dispatch_add(struct dispatch *dispatch, const struct alert *alert)
+static struct parcel *add_parcel(struct dispatch *dispatch)
 {
     struct parcel *parcel = g_aligned_alloc0(1, sizeof *parcel, _Alignof(struct parcel));
-    struct alert *copy = &parcel->alert;
     parcel->texts = g_string_chunk_new(256);
+    parcel->deliveries = g_ptr_array_new();
     parcel->number = ++dispatch->last_number;
+    g_queue_push_tail(&dispatch->raised, parcel);
+    return parcel;
+}
+
+void dispatch_add_foreign(struct dispatch *dispatch, const struct key *key, const uint8_t *message,
+                          size_t size)
+{
+    struct notice *notice = notice_renumber(key, message, size, dispatch->last_number + 1);
+    if (!notice)
+        return;
+    struct parcel *parcel = add_parcel(dispatch);
+    parcel->is_foreign = true;
+    parcel->notice = notice;
+}
+
+uint64_t dispatch_add(struct dispatch *dispatch, const struct alert *alert)
+{
+    struct parcel *parcel = add_parcel(dispatch);
+    struct alert *copy = &parcel->alert;
+    if (dispatch->parts.bulletin)
+        parcel->claim = bulletin_claim_of(alert);
     parcel->raised_at = ev_time();
     *copy = *alert;
     copy->once = NULL;
@@ -62,7 +89,6 @@ uint64_t dispatch_add(struct dispatch *dispatch, const struct alert *alert)
         parcel->quota.limit = &parcel->limit;
         copy->quota = &parcel->quota;
     }
-    g_queue_push_tail(&dispatch->raised, parcel);
     return parcel->number;
 }
 
@@ -137,7 +163,24 @@ static void address_contact(struct outbox *outbox, struct parcel *parcel,
     notice_unref(notice);
 }
 
-static void store_parcel(struct dispatch *dispatch, struct parcel *parcel)
+static void log_alert(const struct parcel *parcel)
+{
+    log_line("alert %" G_GUINT64_FORMAT " (%s): %s", parcel->number,
+             alert_kinds[parcel->alert.kind].name, parcel->log_text);
+}
+
+/* Returns its name, or "" without a cluster. */
+static const char *name_host(struct parcel *parcel, const struct config_cluster *cluster)
+{
+    if (cluster->enabled && bulletin_is_about_host(&parcel->alert)) {
+        g_autofree char *summary =
+            g_strconcat(parcel->alert.summary, ", on host ", cluster->host, NULL);
+        parcel->alert.summary = keep(parcel, summary);
+    }
+    return cluster->enabled ? cluster->host : "";
+}
+
+static void address_parcel(struct dispatch *dispatch, struct parcel *parcel)
 {
     const struct dispatch_parts *parts = &dispatch->parts;
     const struct alert *alert = &parcel->alert;
@@ -151,32 +194,58 @@ static void store_parcel(struct dispatch *dispatch, struct parcel *parcel)
                               .raised_at = parcel->raised_at,
                               .label = entry ? keep_text(parcel, policy, entry->label) : "",
                               .advice = alert->advice,
-                              .link = operator_link(parcel, config)};
+                              .link = operator_link(parcel, config),
+                              .host = name_host(parcel, &config->cluster)};
     g_autofree char *summary = notice_summarise(alert, wording.label);
-    log_line("alert %" G_GUINT64_FORMAT " (%s): %s", parcel->number, alert_kinds[alert->kind].name,
-             summary);
+    parcel->log_text = keep(parcel, summary);
+    if (!*parcel->claim.digest)
+        log_alert(parcel);
 
     g_autoptr(GHashTable) seen = g_hash_table_new(g_str_hash, g_str_equal);
     parcel->notice = notice_compose(alert, &wording);
-    parcel->deliveries = g_ptr_array_new();
-    history_store(parts->history, parcel->number, parcel->notice);
     outbox_configure(parts->outbox, config);
     address_operators(parts->outbox, parcel, &config->notify, seen);
     if (*contact && audience_has_contact(&config->notify, alert) &&
         !g_hash_table_contains(seen, contact))
         address_contact(parts->outbox, parcel, &config->notify, wording, contact);
     config_unref(config);
+}
 
+static void store_parcel(struct dispatch *dispatch, struct parcel *parcel)
+{
+    const struct dispatch_parts *parts = &dispatch->parts;
+    if (!parcel->is_foreign)
+        address_parcel(dispatch, parcel);
+    history_store(parts->history, parcel->number, parcel->notice);
     parcel->ticket = store_ticket(parts->store);
     parcel->stored_at_us = g_get_monotonic_time();
     g_queue_push_tail(&dispatch->stored, parcel);
 }
 
+static void post_parcel(struct dispatch *dispatch, struct parcel *parcel)
+{
+    if (dispatch->parts.bulletin && !parcel->is_foreign)
+        parcel->posting = bulletin_post(dispatch->parts.bulletin, parcel->notice, &parcel->claim);
+    g_queue_push_tail(&dispatch->posted, parcel);
+}
+
+static enum verdict verdict_of(const struct parcel *parcel)
+{
+    return parcel->posting ? posting_verdict(parcel->posting) : VERDICT_OURS;
+}
+
 static void release_parcel(struct dispatch *dispatch, struct parcel *parcel)
 {
-    history_publish(dispatch->parts.history, parcel->number, parcel->notice);
+    bool is_ours = verdict_of(parcel) != VERDICT_THEIRS;
+    if (is_ours && *parcel->claim.digest)
+        log_alert(parcel);
+    if (is_ours)
+        history_publish(dispatch->parts.history, parcel->number, parcel->notice);
+    else
+        history_withdraw(dispatch->parts.history, parcel->number);
     for (guint i = 0; i < parcel->deliveries->len; i++)
-        outbox_release(parcel->deliveries->pdata[i]);
+        (is_ours ? outbox_release : outbox_discard)(parcel->deliveries->pdata[i]);
+    g_clear_pointer(&parcel->posting, posting_unref);
     g_ptr_array_unref(parcel->deliveries);
     notice_unref(parcel->notice);
     g_string_chunk_free(parcel->texts);
@@ -184,11 +253,16 @@ static void release_parcel(struct dispatch *dispatch, struct parcel *parcel)
 }
 
 /* When the disk fails or stalls, alerts matter all the more. */
-static bool may_release(const struct dispatch *dispatch)
+static bool may_post(const struct dispatch *dispatch)
 {
     const struct parcel *parcel = dispatch->stored.head ? dispatch->stored.head->data : NULL;
     return parcel && (store_has_saved(dispatch->parts.store, parcel->ticket) ||
                       g_get_monotonic_time() - parcel->stored_at_us > DISK_PATIENCE_US);
+}
+
+static bool may_release(const struct dispatch *dispatch)
+{
+    return dispatch->posted.head && verdict_of(dispatch->posted.head->data) != VERDICT_AWAITED;
 }
 
 static void work_a_slice(struct dispatch *dispatch)
@@ -196,7 +270,9 @@ static void work_a_slice(struct dispatch *dispatch)
     int64_t until_us = g_get_monotonic_time() + SLICE_US;
     while (g_get_monotonic_time() < until_us) {
         if (may_release(dispatch))
-            release_parcel(dispatch, g_queue_pop_head(&dispatch->stored));
+            release_parcel(dispatch, g_queue_pop_head(&dispatch->posted));
+        else if (may_post(dispatch))
+            post_parcel(dispatch, g_queue_pop_head(&dispatch->stored));
         else if (dispatch->raised.head)
             store_parcel(dispatch, g_queue_pop_head(&dispatch->raised));
         else
@@ -204,7 +280,10 @@ static void work_a_slice(struct dispatch *dispatch)
     }
     ev_timer_stop(dispatch->parts.loop, &dispatch->alarm);
     ev_timer_set(&dispatch->alarm,
-                 dispatch->raised.head || may_release(dispatch) ? 0 : DISK_POLL_SECONDS, 0);
+                 dispatch->raised.head || may_post(dispatch) || may_release(dispatch)
+                     ? 0
+                     : DISK_POLL_SECONDS,
+                 0);
     ev_timer_start(dispatch->parts.loop, &dispatch->alarm);
 }
 
@@ -212,7 +291,7 @@ static void on_before_sleep(struct ev_loop *loop G_GNUC_UNUSED, ev_prepare *watc
                             int events G_GNUC_UNUSED)
 {
     struct dispatch *dispatch = watcher->data;
-    if (dispatch->raised.head || dispatch->stored.head)
+    if (dispatch->raised.head || dispatch->stored.head || dispatch->posted.head)
         work_a_slice(dispatch);
     /* A mark must not reach the disk ahead of its alert. */
     if (!dispatch->raised.head)
@@ -243,7 +322,7 @@ bool dispatch_is_crowded(const struct dispatch *dispatch, const struct alert *al
     struct config *config = rules_hold_config(dispatch->parts.rules);
     const struct config_notify *notify = &config->notify;
     const struct policy_entry *entry = entry_of(rules_policy(dispatch->parts.rules), alert->key);
-    size_t coming = dispatch->raised.length + dispatch->stored.length;
+    size_t coming = dispatch->raised.length + dispatch->stored.length + dispatch->posted.length;
     bool crowded = entry && entry_contact(entry).size && audience_has_contact(notify, alert) &&
                    outbox_is_crowded(outbox, "", coming);
     for (size_t at = 0; at < notify->rule_count; at++) {
@@ -263,11 +342,14 @@ void dispatch_hurry(struct dispatch *dispatch)
     while (dispatch->raised.head)
         store_parcel(dispatch, g_queue_pop_head(&dispatch->raised));
     while (dispatch->stored.head)
-        release_parcel(dispatch, g_queue_pop_head(&dispatch->stored));
+        post_parcel(dispatch, g_queue_pop_head(&dispatch->stored));
+    while (dispatch->posted.head)
+        release_parcel(dispatch, g_queue_pop_head(&dispatch->posted));
 }
 
 void dispatch_close(struct dispatch *dispatch)
 {
+    dispatch->parts.bulletin = NULL; /* its connection has closed */
     dispatch_hurry(dispatch);
     ev_prepare_stop(dispatch->parts.loop, &dispatch->before_sleep);
     ev_timer_stop(dispatch->parts.loop, &dispatch->alarm);

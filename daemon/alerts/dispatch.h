@@ -14,12 +14,16 @@ struct dispatch_parts {
     struct store *store;
     struct history *history;
     struct outbox *outbox;
+    struct bulletin *bulletin; /* NULL without a cluster */
 };
 
 struct dispatch *dispatch_open(const struct dispatch_parts *parts);
 void dispatch_close(struct dispatch *dispatch);
 /* Copies the alert, and returns its number. */
 uint64_t dispatch_add(struct dispatch *dispatch, const struct alert *alert);
+/* The same for one that another host has sent, and this one only shows. */
+void dispatch_add_foreign(struct dispatch *dispatch, const struct key *key, const uint8_t *message,
+                          size_t size);
 /* Hands everything out now, stored or not. */
 void dispatch_hurry(struct dispatch *dispatch);
 /* Whether it would go to a working receiver whose queue is nearly full. */

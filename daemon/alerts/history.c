@@ -80,6 +80,13 @@ void history_publish(struct history *history, uint64_t number, struct notice *no
     wake_those_behind(history, number);
 }
 
+void history_withdraw(struct history *history, uint64_t number)
+{
+    store_change(history->store, "DELETE FROM alerts WHERE number = ?", WITH(INTEGER(number)));
+    put(history, number, NULL);
+    history->last = number;
+}
+
 const struct notice *history_find(const struct history *history, uint64_t number)
 {
     bool kept = number <= history->last && history->last - number < HISTORY_KEPT;

@@ -19,6 +19,8 @@ uint64_t history_last(const struct history *history);
 /* An alert is stored first, and published, in order, once that is on disk. */
 void history_store(struct history *history, uint64_t number, const struct notice *notice);
 void history_publish(struct history *history, uint64_t number, struct notice *notice);
+/* In place of publishing it. Its number stays unused. */
+void history_withdraw(struct history *history, uint64_t number);
 /* NULL if it is not kept. */
 const struct notice *history_find(const struct history *history, uint64_t number);
 void history_forget(struct history *history, const struct key *key);

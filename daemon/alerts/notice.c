@@ -177,6 +177,15 @@ static void fill_figures(struct parts *parts, const struct alert_figure *given)
     }
 }
 
+static struct notice *pack(const struct key *key, const Slotgate__Alert *message)
+{
+    size_t size = slotgate__alert__get_packed_size(message);
+    struct notice *notice = key ? notice_new(key->tier, key->name.bytes, key->name.size, size)
+                                : notice_new(TABLE_COUNT, NULL, 0, size);
+    slotgate__alert__pack(message, notice->name + notice->name_size);
+    return notice;
+}
+
 struct notice *notice_compose(const struct alert *alert, const struct wording *wording)
 {
     struct parts parts = {.alert = SLOTGATE__ALERT__INIT};
@@ -197,10 +206,18 @@ struct notice *notice_compose(const struct alert *alert, const struct wording *w
     message->summary = summary;
     message->advice = (char *)wording->advice;
     message->link = link;
+    message->host = (char *)wording->host;
+    return pack(key, message);
+}
 
-    size_t size = slotgate__alert__get_packed_size(message);
-    struct notice *notice = key ? notice_new(key->tier, key->name.bytes, key->name.size, size)
-                                : notice_new(TABLE_COUNT, NULL, 0, size);
-    slotgate__alert__pack(message, notice->name + notice->name_size);
+struct notice *notice_renumber(const struct key *key, const uint8_t *message, size_t size,
+                               uint64_t number)
+{
+    Slotgate__Alert *alert = slotgate__alert__unpack(NULL, size, message);
+    if (!alert)
+        return NULL;
+    alert->alert = number;
+    struct notice *notice = pack(key, alert);
+    slotgate__alert__free_unpacked(alert, NULL);
     return notice;
 }

@@ -26,9 +26,13 @@ struct wording {
     const char *label; /* a token's name, or "" */
     const char *advice;
     const char *link; /* may hold {tier} and {key}; or NULL */
+    const char *host; /* in a cluster; or "" */
 };
 
 struct notice *notice_compose(const struct alert *alert, const struct wording *wording);
+/* Another host's alert, under a number of this one's. NULL if it is not well formed. */
+struct notice *notice_renumber(const struct key *key, const uint8_t *message, size_t size,
+                               uint64_t number);
 /* From NOTICE_COLUMNS at the start of a row. */
 struct notice *notice_read(sqlite3_stmt *row);
 struct notice *notice_ref(struct notice *notice);

@@ -289,11 +289,23 @@ static bool is_too_old(const struct delivery *delivery)
            (double)outbox->config->notify.give_up_after_ns / NS_PER_SECOND + 1;
 }
 
-void outbox_release(struct delivery *delivery)
+static void take_in(struct delivery *delivery)
 {
     struct receiver *receiver = delivery->receiver;
     g_queue_push_tail_link(&receiver->all[rank_of(delivery)], &delivery->in_all);
     receiver->outbox->counts[receiver->trip.way].waiting++;
+}
+
+void outbox_discard(struct delivery *delivery)
+{
+    take_in(delivery);
+    finish(delivery);
+}
+
+void outbox_release(struct delivery *delivery)
+{
+    struct receiver *receiver = delivery->receiver;
+    take_in(delivery);
     make_ready(delivery, false);
     if (is_too_old(delivery))
         drop(delivery, "they are older than give_up_after");

@@ -24,6 +24,8 @@ void outbox_close(struct outbox *outbox);
 struct delivery *outbox_store(struct outbox *outbox, enum way way, const char *address,
                               struct notice *notice);
 void outbox_release(struct delivery *delivery);
+/* In place of releasing it. */
+void outbox_discard(struct delivery *delivery);
 /* Whether a receiver that has lately taken alerts is nearly full, with `coming` more. The contacts'
  * address is "". */
 bool outbox_is_crowded(const struct outbox *outbox, const char *address, size_t coming);

@@ -41,3 +41,18 @@ EXTRA_DIST += daemon/cluster/survey.proto
 daemon/cluster/survey.pb-c.c: daemon/cluster/survey.proto
 	$(AM_V_GEN)$(PROTOC_C) --proto_path=$(srcdir) --c_out=. $(srcdir)/daemon/cluster/survey.proto
 daemon/cluster/survey.pb-c.h: daemon/cluster/survey.pb-c.c
+daemon_libdaemon_la_SOURCES += daemon/cluster/archive.c daemon/cluster/archive.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/clock.c daemon/cluster/clock.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/cooldowns.c daemon/cluster/cooldowns.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/drafts.c daemon/cluster/drafts.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/exchange.c daemon/cluster/exchange.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/fact.c daemon/cluster/fact.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/forgets.c daemon/cluster/forgets.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/hub.c daemon/cluster/hub.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/joining.c daemon/cluster/joining.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/member.c daemon/cluster/member.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/notes.c daemon/cluster/notes.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/replica.c daemon/cluster/replica.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/sharing.c daemon/cluster/sharing.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/translate.c daemon/cluster/translate.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/bulletin.c daemon/cluster/bulletin.h

@@ -65,7 +65,7 @@ export function changesPanel(width, fields) {
       ["Change", (row) => row.action],
       ["Of", (row) => [dim(`${row.tier} `), row.key && userText(row.key)], "clip"],
       ["Detail and reason", (row) => [row.detail && userText(row.detail), row.reason && dim(" “", userText(row.reason), "”")], "grow"],
-      ["By", (row) => userText(row.caller), "clip"],
+      ["By", (row) => userText(row.host ? `${row.caller} on ${row.host}` : row.caller), "clip"],
     ], items.slice(-CHANGES_SHOWN).reverse(), "No changes."));
   });
   return target;

@@ -58,6 +58,15 @@ static void await_listing(struct listing *listing, double seconds)
         fail_listing(listing, "too many calls are waiting for alerts");
 }
 
+/* Some numbers have no alert. */
+static uint64_t before_latest(const struct history *history, uint32_t count)
+{
+    uint64_t last = history_last(history), number = last;
+    for (; count && number && last - number < HISTORY_KEPT; number--)
+        count -= history_find(history, number) != NULL;
+    return number;
+}
+
 void handle_alerts(struct call *call)
 {
     const Slotgate__Alerts *asked = call->request->alerts;
@@ -67,7 +76,7 @@ void handle_alerts(struct call *call)
     /* An `after` beyond the last is from another ledger, so all that is here is new. */
     *listing = (struct listing){call, .most = most};
     if (!asked->has_after_case)
-        listing->after = last - MIN(last, most);
+        listing->after = before_latest(alerts_history(call->services->alerts), most);
     else if (asked->after <= last)
         listing->after = asked->after;
     await_listing(listing, MIN(asked->wait_ms, WAIT_MAX_MS) / 1000.0);

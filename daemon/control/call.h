@@ -15,7 +15,8 @@ struct services {
     struct traffic *traffic;
     struct alerts *alerts;
     struct lookout *lookout;
-    struct survey *survey; /* NULL without a cluster */
+    struct survey *survey;   /* NULL without a cluster */
+    struct sharing *sharing; /* NULL without a cluster */
 
     /* control_open sets these. */
     struct lane *loop, *lookups;

@@ -2,6 +2,7 @@
 #include "daemon/control/change.h"
 
 #include "daemon/alerts/lookout.h"
+#include "daemon/cluster/sharing.h"
 #include "daemon/control/accounts.h"
 #include "daemon/control/books.h"
 #include "daemon/control/reply.h"
@@ -157,8 +158,7 @@ void change_free(struct change *change)
     g_free(change);
 }
 
-/* Its strings are added to `strings`. */
-static struct ledger_override row_of(const struct override *record, GPtrArray *strings)
+struct ledger_override change_row(const struct override *record, GPtrArray *strings)
 {
     char *identity = override_identity(record);
     char *json = override_is_empty(record) ? NULL : override_to_json(record);
@@ -172,17 +172,25 @@ static void note_repeated(const struct ledger_answer *answer, void *repeated)
     *(bool *)repeated = answer->repeated;
 }
 
+static bool store(const struct change *change, const struct ledger_change *stored, bool *repeated,
+                  GError **error)
+{
+    return books_ask(change->call->services, change->forgets ? BOOKS_FORGET : BOOKS_STORE_CHANGE,
+                     stored, note_repeated, repeated, error);
+}
+
 bool change_store(const struct change *change, bool *repeated, GError **error)
 {
+    struct sharing *sharing = change->call->services->sharing;
     const struct caller *caller = &change->call->caller;
     g_autoptr(GPtrArray) strings = g_ptr_array_new_with_free_func(g_free);
     g_autofree char *name = caller->name ? g_strdup(caller->name) : accounts_user_name(caller->uid);
     size_t other_count = change->others ? change->others->len : 0;
     g_autofree struct ledger_override *rows = g_new0(struct ledger_override, 1 + other_count);
     if (change->record)
-        rows[0] = row_of(change->record, strings);
+        rows[0] = change_row(change->record, strings);
     for (size_t at = 0; at < other_count; at++)
-        rows[1 + at] = row_of(change->others->pdata[at], strings);
+        rows[1 + at] = change_row(change->others->pdata[at], strings);
     struct ledger_change stored = {
         .overrides = rows,
         .override_count = change->record ? 1 + other_count : 0,
@@ -194,8 +202,8 @@ bool change_store(const struct change *change, bool *repeated, GError **error)
         .caller = name,
         .id = change->id,
     };
-    return books_ask(change->call->services, change->forgets ? BOOKS_FORGET : BOOKS_STORE_CHANGE,
-                     &stored, note_repeated, repeated, error);
+    return sharing ? sharing_store(sharing, change, &stored, store, repeated, error)
+                   : store(change, &stored, repeated, error);
 }
 
 /* Takes back a change that is stored, but for which the segment has no room. Left there, it would
@@ -215,11 +223,12 @@ static void undo(const struct change *change, GError **error)
                        undo_error->message);
 }
 
-/* A spent id and a forgotten key cannot be taken back, so those changes only go forward. */
+/* A spent id, a forgotten key and what other hosts may have heard cannot be taken back, so those
+ * changes only go forward. */
 static bool apply(const struct change *change, bool repeated, GError **error)
 {
     struct rules *rules = change->call->services->rules;
-    if (!change->id.data && !change->forgets) {
+    if (!change->id.data && !change->forgets && !change->call->services->sharing) {
         if (rules_put(rules, change->record, change->previous, error))
             return true;
         undo(change, error);
@@ -267,15 +276,38 @@ static void review_key(void *context)
     lookout_review(review->services->lookout, &review->key, review->limits_changed);
 }
 
+void change_tell_forgotten(const struct services *services, const struct key *key)
+{
+    struct review review = {services, *key, .forgotten = true};
+    lane_post(services->loop, review_key, g_memdup2(&review, sizeof review));
+}
+
+static bool keeps_profile(const struct change *change)
+{
+    const struct override *now = change->record, *before = change->previous;
+    return g_strcmp0(now->plan, before->plan) == 0 &&
+           (now->limits == before->limits || json_equal(now->limits, before->limits));
+}
+
 /* It is posted ahead of the answer, so the alerts see the key before its caller goes on. */
 static void tell_alerts(const struct change *change)
 {
-    const struct override *now = change->record, *before = change->previous;
-    bool same = g_strcmp0(now->plan, before->plan) == 0 &&
-                (now->limits == before->limits || json_equal(now->limits, before->limits));
     struct review review = {change->call->services, change->subject.key, change->forgets,
-                            !change->forgets && (change->tops_up || !same)};
+                            !change->forgets && (change->tops_up || !keeps_profile(change))};
     lane_post(review.services->loop, review_key, g_memdup2(&review, sizeof review));
+}
+
+/* A plan that only other hosts have must not stand in the way of a block. */
+static bool check_record(const struct change *change, GError **error)
+{
+    const struct services *services = change->call->services;
+    const struct override *record = change->record;
+    struct override without_profile = *record;
+    without_profile.plan = NULL;
+    without_profile.limits = NULL;
+    return policy_check_override(
+        rules_config(services->rules),
+        services->sharing && keeps_profile(change) ? &without_profile : record, error);
 }
 
 bool change_commit(struct change *change, GError **error)
@@ -283,7 +315,7 @@ bool change_commit(struct change *change, GError **error)
     bool repeated = false;
     const struct rules *rules = change->call->services->rules;
     bool is_new = override_is_empty(change->previous) && !override_is_empty(change->record);
-    if (!policy_check_override(rules_config(rules), change->record, error) ||
+    if (!check_record(change, error) ||
         (is_new &&
          !policy_check_room(rules_config(rules), rules_overrides(rules), change->record, error)))
         return call_blame_input(error);
@@ -324,11 +356,22 @@ bool change_commit_urgently(struct change *change, GError **error)
     if (change->id.data && !apply(change, repeated, error))
         return false;
     change_answer(change, repeated);
+    if (cause && call->services->sharing)
+        sharing_spread(call->services->sharing, change->previous, change->record, change->action);
     if (cause) {
         call->response.changed->unstored = reply_string(call, cause->message);
         log_line("the mode is not stored, so it will not outlive a restart: %s", cause->message);
     }
     return true;
+}
+
+void change_put_own(const struct services *services, const struct override *record)
+{
+    const struct override *before = overrides_find(rules_overrides(services->rules), record);
+    struct override empty = {record->kind, record->tier, record->tag, .name = record->name};
+    if (services->sharing)
+        sharing_spread(services->sharing, before ? before : &empty, record, NULL);
+    rules_put_for_good(services->rules, record);
 }
 
 /* The ledger comes last here: what has ended must end, and a row left behind ends again at the
@@ -339,10 +382,15 @@ void change_store_own(const struct services *services, const GPtrArray *records)
     g_autofree struct ledger_override *rows = g_new(struct ledger_override, records->len);
     g_autoptr(GError) error = NULL;
     struct ledger_change stored = {.overrides = rows, .override_count = records->len};
-    for (guint i = 0; i < records->len; i++)
-        rows[i] = row_of(records->pdata[i], strings);
+    if (services->sharing) {
+        sharing_save(services->sharing, services, records);
+        stored.override_count = 0;
+    }
+    for (guint i = 0; i < stored.override_count; i++)
+        rows[i] = change_row(records->pdata[i], strings);
     if (!rules_catch_up(services->rules, &error) ||
-        (records->len && !books_ask(services, BOOKS_STORE_CHANGE, &stored, NULL, NULL, &error)))
+        (stored.override_count &&
+         !books_ask(services, BOOKS_STORE_CHANGE, &stored, NULL, NULL, &error)))
         log_line("cannot bring the overrides up to date: %s", error->message);
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "daemon/control/subject.h"
+#include "daemon/ledger/jobs.h"
 #include "proto/amount.h"
 
 enum { CHANGE_REASON_MAX = 1024, CHANGE_ID_MAX = 256 };
@@ -21,9 +22,10 @@ typedef struct change {
     char *refusal; /* why it cannot be made, unless its id shows that it has been; or NULL */
     char *secret;  /* the token's text, to keep out of what is stored; or NULL */
     slotgate_text id;
-    bool tops_up;      /* so its limits change, although its plan and list do not */
-    bool forgets;      /* the key goes from the segment and the books too */
-    GPtrArray *others; /* with `forgets`: more records that change with it; or NULL */
+    struct key_name model; /* of a grant for one model */
+    bool tops_up;          /* so its limits change, although its plan and list do not */
+    bool forgets;          /* the key goes from the segment and the books too */
+    GPtrArray *others;     /* with `forgets`: more records that change with it; or NULL */
 } Change;
 
 enum change_scope {
@@ -53,6 +55,13 @@ void change_answer(const struct change *change, bool repeated);
 void change_free(struct change *change);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Change, change_free)
 
+/* The record's row in the ledger. Its strings are added to `strings`. */
+struct ledger_override change_row(const struct override *record, GPtrArray *strings);
+/* Has the alerts about a key removed, once the ledger has forgotten it. */
+void change_tell_forgotten(const struct services *services, const struct key *key);
+
+/* Puts a record of the daemon's own accord. */
+void change_put_own(const struct services *services, const struct override *record);
 /* Publishes and stores records that the daemon has put of its own accord. They get no audit entry,
  * and a failure is logged. */
 void change_store_own(const struct services *services, const GPtrArray *records);

@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "daemon/alerts/history.h"
+#include "daemon/cluster/sharing.h"
 #include "daemon/control/backup.h"
 #include "daemon/control/change.h"
 #include "daemon/control/handlers.h"
@@ -145,7 +146,11 @@ static void run_on_thread(void *context)
 {
     struct ticket *ticket = context;
     GError *error = NULL;
-    if (check_running(ticket->control, &error))
+    struct sharing *sharing = ticket->control->services.sharing;
+    bool is_running = check_running(ticket->control, &error);
+    if (is_running && sharing && ticket->route->place == ON_CHANGES)
+        sharing_handle(sharing, &ticket->call, ticket->route->handle, &error);
+    else if (is_running)
         ticket->route->handle(&ticket->call, &error);
     call_finish(&ticket->call, error);
 }

@@ -7,6 +7,7 @@
 #include "daemon/segment/harvest.h"
 #include "daemon/segment/inspect.h"
 #include "proto/amount.h"
+#include "proto/hash.h"
 
 enum { ANY_UNIT = -1 };
 
@@ -99,7 +100,8 @@ static bool inspect(struct change *change, struct choice *choice, GError **error
             return CALL_FAIL(error, INVALID, "the token has not been used yet; give its text");
         key_narrow_to_model(&key, rules_secret(services->rules), text_of(*choice->model),
                             choice->model->len);
-        choice->tag = key.tag;
+        change->model = key.model;
+        choice->tag = hash_model(rules_secret(services->rules), &key.model);
         change_describe(change, "model %.*s", key.model.size, key.model.bytes);
     }
     choice->key = key;

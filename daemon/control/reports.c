@@ -231,6 +231,7 @@ static Slotgate__AuditRow *describe_change(struct call *call, const struct audit
     row->detail = reply_string(call, entry->detail);
     row->reason = reply_string(call, entry->reason);
     row->caller = reply_string(call, entry->caller);
+    row->host = reply_string(call, entry->host);
     row->id = reply_bytes(call, entry->id.data, entry->id.size);
     return row;
 }

@@ -241,6 +241,13 @@ static bool check_reloadable(const struct rules *rules, const struct loaded *loa
                      rules->path, setting);
 }
 
+static bool check_fit(const struct rules *rules, const struct config *config, GError **error)
+{
+    return !config->cluster.enabled ||
+           policy_check_fit(config, rules->config, rules->overrides, error) ||
+           call_blame_input(error);
+}
+
 static void log_dropped_plans(const struct config *old, const struct config *new)
 {
     for (size_t i = 0; i < old->plan_count; i++)
@@ -256,7 +263,8 @@ bool rules_reload(struct rules *rules, GError **error)
     bool applied = load(rules, &loaded, error) && check_reloadable(rules, &loaded, error);
     if (applied)
         numbering_apply(loaded.config, rules->extras);
-    applied = applied && publish(rules, loaded.config, error);
+    applied =
+        applied && check_fit(rules, loaded.config, error) && publish(rules, loaded.config, error);
     if (applied) {
         log_dropped_plans(rules->config, loaded.config);
         adopt(rules, &loaded);

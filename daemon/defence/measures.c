@@ -34,8 +34,10 @@ static bool touches_allowed(struct rules *rules, const struct key_name *name)
     return policy->allowed && address_set_contains(policy_at(policy, policy->allowed), first);
 }
 
-static enum ban_outcome ban_one(struct rules *rules, const struct key *key, GPtrArray *records)
+static enum ban_outcome ban_one(const struct services *services, const struct key *key,
+                                GPtrArray *records)
 {
+    struct rules *rules = services->rules;
     const struct config_ban *settings = &rules_config(rules)->defence.ban;
     g_autoptr(Override) record = overrides_edit_key(rules_overrides(rules), key);
     if (!settings->refusals.count || override_is_ban(record) || touches_allowed(rules, &key->name))
@@ -46,7 +48,7 @@ static enum ban_outcome ban_one(struct rules *rules, const struct key *key, GPtr
     amount_format_rate(settings->refusals.count, UNIT_REQUESTS, settings->refusals.length_ns, rate);
     g_autofree char *reason = g_strdup_printf("banned after %s refusals", rate);
     override_block(record, (uint32_t)ev_time() + 1 + settings->seconds, reason);
-    rules_put_for_good(rules, record);
+    change_put_own(services, record);
     g_ptr_array_add(records, g_steal_pointer(&record));
     return BAN_MADE;
 }
@@ -58,7 +60,7 @@ void measures_ban(const struct services *services, struct ban *bans, size_t coun
     for (struct ban *ban = bans; ban < bans + count; ban++) {
         key_from_address(&ban->key, rules_secret(rules), ban->address,
                          rules_config(rules)->ipv6_prefix);
-        ban->outcome = ban_one(rules, &ban->key, records);
+        ban->outcome = ban_one(services, &ban->key, records);
     }
     change_store_own(services, records);
 }
@@ -73,7 +75,7 @@ void measures_lift_allowed(const struct services *services)
             g_ptr_array_add(records, override_copy(record));
     for (guint i = 0; i < records->len; i++) {
         override_block(records->pdata[i], 0, NULL);
-        rules_put_for_good(services->rules, records->pdata[i]);
+        change_put_own(services, records->pdata[i]);
     }
     change_store_own(services, records);
 }
@@ -84,6 +86,6 @@ void measures_tighten(const struct services *services, uint32_t until)
     struct override *mode = overrides_edit_mode(rules_overrides(services->rules));
     g_ptr_array_add(records, mode);
     mode->attack_until = until;
-    rules_put_for_good(services->rules, mode);
+    change_put_own(services, mode);
     change_store_own(services, records);
 }

@@ -4,11 +4,12 @@
 #include "daemon/ledger/events.h"
 
 #define AUDIT_QUERY(condition)                                                                     \
-    "SELECT number, at_ms, key, action, detail, reason, caller, id FROM audit WHERE " condition    \
-    " AND number > ?2 AND at_ms >= ?3 AND at_ms < ?4 ORDER BY number"
+    "SELECT number, at_ms, key, action, detail, reason, caller, id, host FROM audit "              \
+    "WHERE " condition " AND number > ?2 AND at_ms >= ?3 AND at_ms < ?4 ORDER BY number"
 
 /* A key that has since been forgotten can no longer be compared, so it matches any. The detail of a
- * forget tells what it dropped, which is gone when it is sent again. */
+ * forget tells what it dropped, which is gone when it is sent again, and one from another host has
+ * no key. */
 static bool is_new(struct books *books, const struct ledger_change *change, struct outcome *outcome)
 {
     if (!change->id.data)
@@ -16,7 +17,7 @@ static bool is_new(struct books *books, const struct ledger_change *change, stru
     sqlite3_stmt *row =
         database_query(books->database,
                        "SELECT action = ? AND (detail = ? OR action = 'forget')"
-                       " AND (key = ? OR (key AND name IS NULL))"
+                       " AND (key = ? OR ((key OR action = 'forget') AND name IS NULL))"
                        " FROM audit LEFT JOIN keys ON keys.id = key WHERE audit.id = ?",
                        WITH(TEXT(change->action), TEXT(change->detail),
                             INTEGER(change->key ? names_find(books->database, change->key) : 0),
@@ -31,6 +32,16 @@ static bool is_new(struct books *books, const struct ledger_change *change, stru
     return false;
 }
 
+void changes_add_entry(struct books *books, const struct ledger_change *change, int64_t at_ms)
+{
+    database_change(
+        books->database,
+        "INSERT INTO audit VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+        WITH(INTEGER(at_ms), INTEGER(name_cache_number(books->names, change->key)),
+             TEXT(change->action), TEXT(change->detail), TEXT(change->reason), TEXT(change->caller),
+             BLOB(change->id.data, change->id.size), TEXT(change->host)));
+}
+
 static void write_change(struct books *books, const struct ledger_change *change)
 {
     for (size_t i = 0; i < change->override_count; i++) {
@@ -43,13 +54,10 @@ static void write_change(struct books *books, const struct ledger_change *change
             database_change(books->database, "DELETE FROM overrides WHERE identity = ?",
                             WITH(identity));
     }
-    if (!*change->action)
-        return;
-    database_change(books->database, "INSERT INTO audit VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
-                    WITH(INTEGER(books->now_ms),
-                         INTEGER(name_cache_number(books->names, change->key)),
-                         TEXT(change->action), TEXT(change->detail), TEXT(change->reason),
-                         TEXT(change->caller), BLOB(change->id.data, change->id.size)));
+    if (change->also)
+        change->also(books, change->context);
+    if (*change->action)
+        changes_add_entry(books, change, books->now_ms);
 }
 
 void changes_store(struct books *books, const struct ledger_change *change, struct outcome *outcome)
@@ -149,6 +157,7 @@ bool changes_audit(struct database *database, const struct page_query *query, GA
             .reason = keep_text(row, 5, strings).data,
             .caller = keep_text(row, 6, strings).data,
             .id = keep_text(row, 7, strings),
+            .host = keep_text(row, 8, strings).data,
         };
         entry.tier = names_show(database, sqlite3_column_int64(row, 2), &entry.key);
         g_array_append_val(entries, entry);

@@ -9,6 +9,8 @@ void changes_store(struct books *books, const struct ledger_change *change,
                    struct outcome *outcome);
 void changes_forget(struct books *books, const struct ledger_change *change,
                     struct outcome *outcome);
+/* Only the audit entry, unless one has its id. */
+void changes_add_entry(struct books *books, const struct ledger_change *change, int64_t at_ms);
 
 bool changes_load(struct database *database,
                   bool (*visit)(const struct ledger_override *, void *, GError **), void *context,

@@ -156,6 +156,9 @@ static struct job *change_job(enum job_kind kind, const struct ledger_change *ch
         .caller = keep_string(job, change->caller),
         .id = change->id,
         .refusal = change->refusal ? keep_string(job, change->refusal) : NULL,
+        .host = change->host ? keep_string(job, change->host) : NULL,
+        .also = change->also,
+        .context = change->context,
     };
     keep_text(job, &job->change.id);
     return job;

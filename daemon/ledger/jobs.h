@@ -53,6 +53,8 @@ void ledger_await_lease(struct ledger *ledger, uint64_t segment_id, uint64_t ser
 void ledger_settle_late(struct ledger *ledger, uint64_t segment_id, uint64_t serial,
                         const slotgate_usage *usage, ledger_done *done, void *context);
 
+struct books;
+
 /* An admin change: overrides to put or delete, and its entry in the audit trail. */
 struct ledger_change {
     const struct ledger_override *overrides;
@@ -66,6 +68,10 @@ struct ledger_change {
     slotgate_text id;
     /* If set, a change that is not repeated fails as SLOTGATE_ERROR_INVALID, with this message. */
     const char *refusal;
+    const char *host; /* in a cluster, where it was made; or NULL */
+    /* If set, it is called on the writer's thread as the change is written, in its transaction. */
+    void (*also)(struct books *books, void *context);
+    void *context;
 };
 
 /* "user 42", for g_free: the one way that a detail may name a token's user or pool, since

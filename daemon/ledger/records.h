@@ -87,5 +87,6 @@ struct audit_entry {
     enum tier tier; /* of `key`, if that is present */
     struct booked_name key;
     const char *action, *detail, *reason, *caller;
+    const char *host; /* or NULL */
     slotgate_text id;
 };

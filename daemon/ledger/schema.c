@@ -95,6 +95,10 @@ static const char *const steps[] = {
     "  last_ms INTEGER, count INTEGER, flags INTEGER, reason INTEGER, tier INTEGER, shape INTEGER,"
     "  demand INTEGER, capacity INTEGER, figure TEXT, limit_name TEXT,"
     "  key BLOB, ip BLOB, token BLOB, user BLOB, model BLOB);",
+
+    "ALTER TABLE audit ADD COLUMN host TEXT;"
+    "CREATE TABLE shared_facts (name TEXT PRIMARY KEY, text TEXT NOT NULL) WITHOUT ROWID;"
+    "CREATE TABLE forgets_due (topic TEXT PRIMARY KEY, tier TEXT) WITHOUT ROWID;",
 };
 
 /* secure_delete keeps a forgotten name out of a page's free space. */

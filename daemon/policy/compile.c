@@ -97,14 +97,16 @@ static char *subject_of(const struct override *record)
     return g_strdup_printf("%s \"%s\"", tier_name(record->tier), escaped);
 }
 
-static bool check_overrides(const struct config *config, const struct overrides *overrides,
-                            enum override_kind kind, GError **error)
+static bool check_overrides(const struct config *config, const struct config *former,
+                            const struct overrides *overrides, enum override_kind kind,
+                            GError **error)
 {
     for (const struct override *record = overrides_first(overrides, kind); record;
          record = overrides_next(overrides, record)) {
         g_autoptr(GError) fault = NULL;
         if (!config_tier_is_open(config, record->tier) ||
-            policy_check_override(config, record, &fault))
+            policy_check_override(config, record, &fault) ||
+            (former && !policy_check_override(former, record, NULL)))
             continue;
         g_autofree char *subject = subject_of(record);
         g_set_error(error, POLICY_ERROR, 0,
@@ -114,6 +116,13 @@ static bool check_overrides(const struct config *config, const struct overrides 
         return false;
     }
     return true;
+}
+
+bool policy_check_fit(const struct config *config, const struct config *former,
+                      const struct overrides *overrides, GError **error)
+{
+    return check_overrides(config, former, overrides, OVERRIDE_TIER, error) &&
+           check_overrides(config, former, overrides, OVERRIDE_KEY, error);
 }
 
 static policy_ref write_networks(struct writer *writer, const struct network *networks,
@@ -205,8 +214,7 @@ static struct policy *compile(const struct config *config, const struct override
     g_auto(Writer) writer;
     writer_begin_new(&writer, secret);
     writer.policy->is_in_cluster = config->cluster.enabled;
-    if (!check_overrides(config, overrides, OVERRIDE_TIER, error) ||
-        !check_overrides(config, overrides, OVERRIDE_KEY, error) ||
+    if ((!config->cluster.enabled && !policy_check_fit(config, NULL, overrides, error)) ||
         !profile_write_plans(&writer, config, error))
         return NULL;
     write_mode(writer.policy, config, overrides_first(overrides, OVERRIDE_MODE));
@@ -237,7 +245,7 @@ bool policy_amend(struct policy *policy, const struct config *config,
                   const struct overrides *overrides, const struct override *record)
 {
     if (record->kind == OVERRIDE_TIER || record->kind == OVERRIDE_ALLOWED ||
-        !policy_check_override(config, record, NULL))
+        (!config->cluster.enabled && !policy_check_override(config, record, NULL)))
         return false;
     if (record->kind == OVERRIDE_MODE && !attack_end(config, record) != !policy->attack_until)
         return false;

@@ -16,6 +16,12 @@ struct policy *policy_compile(const struct config *config, const struct override
 bool policy_check_override(const struct config *config, const struct override *record,
                            GError **error);
 
+/* The same of every record, but for those that did not fit `former` either; that may be NULL.
+ * policy_compile checks this, except in a cluster, where a record may come from a host with another
+ * config. Its key then has the file's limits. */
+bool policy_check_fit(const struct config *config, const struct config *former,
+                      const struct overrides *overrides, GError **error);
+
 /* Whether the overrides may have this record, which they now lack, as well. */
 bool policy_check_room(const struct config *config, const struct overrides *overrides,
                        const struct override *record, GError **error);

@@ -82,8 +82,8 @@ static struct policy_grant *grant_at(const struct override *record, guint at)
     return &g_array_index(record->grants, struct policy_grant, at);
 }
 
-static struct policy_grant *find_grant(const struct override *record,
-                                       const struct policy_grant *like)
+struct policy_grant *override_find_grant(const struct override *record,
+                                         const struct policy_grant *like)
 {
     for (guint at = 0; at < grant_count(record); at++) {
         struct policy_grant *grant = grant_at(record, at);
@@ -96,7 +96,7 @@ static struct policy_grant *find_grant(const struct override *record,
 
 bool override_add_grant(struct override *record, const struct policy_grant *grant, GError **error)
 {
-    struct policy_grant *known = find_grant(record, grant);
+    struct policy_grant *known = override_find_grant(record, grant);
     if (grant->added > AMOUNT_MAX - (known ? known->added : 0) ||
         grant->forgiven > AMOUNT_MAX - (known ? known->forgiven : 0)) {
         g_set_error(error, OVERRIDE_ERROR, 0,
@@ -117,7 +117,7 @@ bool override_add_grant(struct override *record, const struct policy_grant *gran
 
 void override_take_grant(struct override *record, const struct policy_grant *grant)
 {
-    struct policy_grant *known = find_grant(record, grant);
+    struct policy_grant *known = override_find_grant(record, grant);
     if (!known)
         return;
     known->added -= MIN(known->added, grant->added);
@@ -150,7 +150,7 @@ static uint64_t end_ms(uint32_t until)
 
 /* A new anchor or zone can move a running period's end past the one that its grants name, by up to
  * a period. Workers pass over a grant whose period is over, so keeping it longer does no harm. */
-static uint64_t grant_kept_until_ms(const struct policy_grant *grant)
+uint64_t override_grant_kept_until_ms(const struct policy_grant *grant)
 {
     static const uint64_t longest_hours[PERIOD_COUNT] = {
         [PERIOD_HOUR] = 2, [PERIOD_DAY] = 26, [PERIOD_WEEK] = 8 * 24, [PERIOD_MONTH] = 32 * 24};
@@ -168,7 +168,7 @@ uint64_t override_expiry_ms(const struct override *record)
     if (record->cooldown_until_ms)
         first = MIN(first, record->cooldown_until_ms);
     for (guint at = 0; at < grant_count(record); at++)
-        first = MIN(first, grant_kept_until_ms(grant_at(record, at)));
+        first = MIN(first, override_grant_kept_until_ms(grant_at(record, at)));
     return first;
 }
 
@@ -183,7 +183,7 @@ void override_expire(struct override *record, uint64_t now_ms)
     if (record->cooldown_until_ms <= now_ms)
         record->cooldown_until_ms = 0;
     for (guint at = grant_count(record); at-- > 0;)
-        if (grant_kept_until_ms(grant_at(record, at)) <= now_ms)
+        if (override_grant_kept_until_ms(grant_at(record, at)) <= now_ms)
             g_array_remove_index(record->grants, at);
 }
 

@@ -161,6 +161,12 @@ struct override *overrides_edit_mode(const struct overrides *overrides)
     return edit(overrides, &(struct override){.kind = OVERRIDE_MODE});
 }
 
+const struct override *overrides_find(const struct overrides *overrides,
+                                      const struct override *like)
+{
+    return g_tree_lookup(overrides->by_subject, like);
+}
+
 const struct override *overrides_find_key(const struct overrides *overrides, enum tier tier,
                                           const struct key_name *name)
 {

@@ -84,6 +84,11 @@ void override_block(struct override *record, uint32_t until, const char *reason)
 /* Adds `added` and `forgiven` to the grant with the same shape, end and tag, which it makes if need
  * be. Credit ends at FOREVER. Fails, and changes nothing, if a sum would pass AMOUNT_MAX. */
 bool override_add_grant(struct override *record, const struct policy_grant *grant, GError **error);
+/* The grant with the same shape, end and tag, or NULL. */
+struct policy_grant *override_find_grant(const struct override *record,
+                                         const struct policy_grant *like);
+/* The Unix time at which it is dropped, or UINT64_MAX. */
+uint64_t override_grant_kept_until_ms(const struct policy_grant *grant);
 /* Takes up to `added` back from that grant, and drops it if nothing is left. */
 void override_take_grant(struct override *record, const struct policy_grant *grant);
 
@@ -105,6 +110,9 @@ void override_key(const struct override *record, struct key *key);
 char *override_identity(const struct override *record);
 char *override_to_json(const struct override *record);
 struct override *override_from_json(const char *identity, const char *json, GError **error);
+/* The same, as an object. Reading it, into an empty record, passes over what it does not know. */
+json_t *override_to_object(const struct override *record);
+void override_read_object(const json_t *object, struct override *record);
 
 /* The collection */
 
@@ -137,6 +145,9 @@ const struct override *overrides_find_key(const struct overrides *overrides, enu
                                           const struct key_name *name);
 const struct override *overrides_find_network(const struct overrides *overrides,
                                               struct network network);
+/* The record with the same identity, or NULL. */
+const struct override *overrides_find(const struct overrides *overrides,
+                                      const struct override *like);
 /* The tokens that the admin gave this label: the first if `after` is NULL, else the next. */
 const struct override *overrides_find_label(const struct overrides *overrides, const char *label,
                                             const struct override *after);

@@ -75,7 +75,7 @@ static json_t *grants_json(const GArray *grants)
     return list;
 }
 
-char *override_to_json(const struct override *record)
+json_t *override_to_object(const struct override *record)
 {
     const struct {
         const char *name;
@@ -98,10 +98,16 @@ char *override_to_json(const struct override *record)
         {"attack_until", number_json(record->attack_until)},
         {"grants", grants_json(record->grants)},
     };
-    json_auto_t *object = json_object();
+    json_t *object = json_object();
     for (size_t at = 0; at < G_N_ELEMENTS(fields); at++)
         if (fields[at].value)
             json_object_set_new(object, fields[at].name, fields[at].value);
+    return object;
+}
+
+char *override_to_json(const struct override *record)
+{
+    json_auto_t *object = override_to_object(record);
     size_t size = json_dumpb(object, NULL, 0, JSON_COMPACT);
     char *text = g_malloc0(size + 1);
     json_dumpb(object, text, size, JSON_COMPACT);
@@ -192,7 +198,7 @@ static void read_grants(const json_t *list, struct override *record)
     }
 }
 
-static void read_fields(const json_t *object, struct override *record)
+void override_read_object(const json_t *object, struct override *record)
 {
     record->tag = tag_in(object);
     record->listed = json_is_true(json_object_get(object, "listed"));
@@ -219,7 +225,7 @@ struct override *override_from_json(const char *identity, const char *json, GErr
     json_auto_t *object = json_loads(json, JSON_REJECT_DUPLICATES, NULL);
     struct override *record = g_new0(struct override, 1);
     read_identity(identity, record);
-    read_fields(object, record);
+    override_read_object(object, record);
 
     g_autofree char *identity_again = override_identity(record);
     g_autofree char *json_again = override_to_json(record);

@@ -11,3 +11,4 @@ daemon_libdaemon_la_SOURCES += daemon/segment/sweep.c daemon/segment/sweep.h
 daemon_libdaemon_la_SOURCES += daemon/segment/carry.c daemon/segment/carry.h
 daemon_libdaemon_la_SOURCES += daemon/segment/bell.c daemon/segment/bell.h
 daemon_libdaemon_la_SOURCES += daemon/segment/shares.c daemon/segment/shares.h daemon/segment/share_search.c
+daemon_libdaemon_la_SOURCES += daemon/segment/cooldown.c daemon/segment/cooldown.h

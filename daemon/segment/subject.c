@@ -16,9 +16,8 @@ static void open_party(struct worker *worker, struct party *party, unsigned haza
 void subject_open(struct worker *worker, const struct key *key, bool to_change,
                   struct subject *subject)
 {
-    uint64_t narrowing =
-        key->per_model && key->tag ? hash_model(&worker->policy->secret, &key->model) : 0;
-    subject->whole = (struct party){.tag = key->tag ^ narrowing,
+    uint64_t narrowing = key->per_model ? hash_model(&worker->policy->secret, &key->model) : 0;
+    subject->whole = (struct party){.tag = key->tag ? key->tag ^ narrowing : 0,
                                     .tier = key->tier,
                                     .named = true,
                                     .text = {key->name.bytes, key->name.size}};
@@ -28,7 +27,8 @@ void subject_open(struct worker *worker, const struct key *key, bool to_change,
         party_choose_profile(worker, &subject->whole);
     if (!key->per_model)
         return;
-    subject->narrow = (struct party){.tag = key->tag,
+    /* A token that this host has never seen has no counters, but may have a grant for the model. */
+    subject->narrow = (struct party){.tag = key->tag || to_change ? key->tag : narrowing,
                                      .tier = key->tier,
                                      .named = true,
                                      .text = {key->model.bytes, key->model.size},

@@ -406,7 +406,7 @@ def test_audit_tells_who_when_and_why(daemon):
     assert row.pop("made_at") == pytest.approx(1804680000, abs=60)
     caller = pwd.getpwuid(os.geteuid()).pw_name
     assert row == {"action": "topup", "tier": "user", "key": "ann", "detail": "2 requests",
-                   "reason": "goodwill", "caller": caller, "id": "t1"}  # fmt: skip
+                   "reason": "goodwill", "caller": caller, "id": "t1", "host": ""}  # fmt: skip
     assert actions(daemon, "ip", "10.0.0.0/8") == ["block"]
     assert actions(daemon, "--to", "2027-03-10") == ["topup", "block"]
     assert actions(daemon, "--to", "2027-03-09") == actions(daemon, "--from", "2027-03-11") == []
