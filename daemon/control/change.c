@@ -2,6 +2,7 @@
 #include "daemon/control/change.h"
 
 #include "daemon/alerts/lookout.h"
+#include "daemon/cluster/lending.h"
 #include "daemon/cluster/sharing.h"
 #include "daemon/control/accounts.h"
 #include "daemon/control/books.h"
@@ -143,6 +144,17 @@ const char *change_amount(uint64_t value, enum unit unit, char text[AMOUNT_TEXT_
     if (unit == UNIT_REQUESTS)
         g_strlcat(text, " requests", AMOUNT_TEXT_MAX);
     return text;
+}
+
+bool change_inspect(const struct change *change, const struct key *key, struct key_state *state,
+                    GError **error)
+{
+    const struct services *services = change->call->services;
+    inspect_key(services->segment, key, state);
+    if (!services->lending || lending_complete(services->lending, key, state, 1, error))
+        return true;
+    g_prefix_error(error, "nothing has changed, as the other hosts' usage is not known: ");
+    return false;
 }
 
 void change_free(struct change *change)

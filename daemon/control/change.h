@@ -4,6 +4,7 @@
 
 #include "daemon/control/subject.h"
 #include "daemon/ledger/jobs.h"
+#include "daemon/segment/inspect.h"
 #include "proto/amount.h"
 
 enum { CHANGE_REASON_MAX = 1024, CHANGE_ID_MAX = 256 };
@@ -45,6 +46,9 @@ struct change *change_begin(struct call *call, enum change_scope scope,
 G_GNUC_PRINTF(2, 3) void change_describe(struct change *change, const char *format, ...);
 /* An amount with its unit, for a detail. Returns `text`. */
 const char *change_amount(uint64_t value, enum unit unit, char text[AMOUNT_TEXT_MAX]);
+/* As inspect_key, with the whole cluster's usage. If that fails, it is as this host last heard. */
+bool change_inspect(const struct change *change, const struct key *key, struct key_state *state,
+                    GError **error);
 /* Validates, stores and applies the record, and fills in the call's answer. */
 bool change_commit(struct change *change, GError **error);
 /* The same for the emergency switch, which takes effect even if it cannot be stored. */

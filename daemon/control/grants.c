@@ -105,7 +105,8 @@ static bool inspect(struct change *change, struct choice *choice, GError **error
         change_describe(change, "model %.*s", key.model.size, key.model.bytes);
     }
     choice->key = key;
-    inspect_key(services->segment, &key, &choice->state);
+    if (!change_inspect(change, &key, &choice->state, error))
+        return false;
     for (; choice->count < choice->state.limit_count; choice->count++)
         choice->chosen[choice->count] = &choice->state.limits[choice->count];
     return true;
@@ -258,12 +259,14 @@ bool handle_credit(struct call *call, GError **error)
     uint32_t quota = shape_make(KIND_QUOTA, amount.unit, PERIOD_LIFETIME, SPILL_REJECT, 0);
     struct policy_grant paid = {shape_of_spill(quota, SPILL_CREDIT), FOREVER, 0, amount.value, 0};
     struct key_state state;
-    inspect_key(call->services->segment, &change->subject.key, &state);
     if (credit->remove) {
+        if (!change_inspect(change, &change->subject.key, &state, error))
+            return false;
         g_string_prepend(change->detail, "removed ");
         remove_credit(change, &paid, state.credit[amount.unit].remaining);
         return change_commit(change, error);
     }
+    inspect_key(call->services->segment, &change->subject.key, &state);
     if (!draws_on_credit(&state, amount.unit))
         change->warning = g_strdup_printf(
             "No quota of the key draws on credit in %s yet: that needs when_spent = \"credit\".",

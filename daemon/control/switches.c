@@ -180,7 +180,7 @@ static void describe_dropped_credit(struct change *change)
 {
     struct key_state state;
     char shown[AMOUNT_TEXT_MAX];
-    inspect_key(change->call->services->segment, &change->subject.key, &state);
+    change_inspect(change, &change->subject.key, &state, NULL);
     for (enum unit unit = 0; unit < UNIT_COUNT; unit++)
         if (state.credit[unit].remaining)
             change_describe(change, "dropped %s of unspent credit",
