@@ -38,6 +38,21 @@ static void find_and_put(struct ids *ids, struct model *model, GRand *random, in
     model->cost[number] = item.entry.amounts.cost;
 }
 
+/* A sweep that cannot read finds the table empty. */
+static struct ids *restart(struct ids *ids, struct database *database, bool badly, int64_t now_ms)
+{
+    ids_free(ids);
+    ids = ids_new(database, RECENT_MOST);
+    if (badly) {
+        database_begin_writing(database);
+        database_script(database, "fail");
+        ids_recall(ids);
+        ids_keep_up(ids, now_ms);
+        ck_assert(!database_end(database, NULL));
+    }
+    return ids;
+}
+
 static int64_t rows_of(struct database *database, const char *sql)
 {
     return database_number(database, sql, NULL);
@@ -66,14 +81,13 @@ START_TEST(an_id_is_found_for_seven_days_whatever_happens)
         if (database_end(database, NULL))
             committed = model;
         model = committed;
-        if (fate == 1) {
-            ids_free(ids);
-            ids = ids_new(database, RECENT_MOST);
-        }
+        if (fate == 1)
+            ids = restart(ids, database, g_rand_boolean(random), now_ms);
         sure = fate > 1;
         now_ms += (int64_t)g_rand_int_range(random, 0, 4 * 3600) * MS_PER_SECOND;
     }
 
+    database_begin_writing(database);
     ck_assert_int_lt(rows_of(database, "SELECT count(*) FROM new_ids"), 8 * RECENT_MOST);
     ck_assert_int_gt(rows_of(database, "SELECT count(*) FROM ids"), 2000);
     ids_recall(ids);
@@ -81,6 +95,7 @@ START_TEST(an_id_is_found_for_seven_days_whatever_happens)
         ids_keep_up(ids, now_ms + LIFE_MS);
     ck_assert_int_eq(rows_of(database, "SELECT count(*) FROM new_ids"), 0);
     ck_assert_int_eq(rows_of(database, "SELECT count(*) FROM ids"), 0);
+    ck_assert(database_end(database, NULL));
     ids_free(ids);
     database_close(database);
 }
