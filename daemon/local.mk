@@ -147,3 +147,5 @@ daemon_libdaemon_la_SOURCES += daemon/ledger/new_ids.c daemon/ledger/new_ids.h d
 daemon_libdaemon_la_SOURCES += daemon/config/cluster.c
 include daemon/cluster/local.mk
 daemon_libdaemon_la_SOURCES += daemon/control/hosts.c daemon/control/hosts.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/digest.c daemon/cluster/digest.h
+daemon_libdaemon_la_SOURCES += daemon/ledger/time_slice.c daemon/ledger/time_slice.h

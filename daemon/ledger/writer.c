@@ -8,6 +8,7 @@
 #include "daemon/ledger/prune.h"
 #include "daemon/ledger/rollup.h"
 #include "daemon/ledger/tiers.h"
+#include "daemon/ledger/time_slice.h"
 #include "daemon/log.h"
 
 enum {
@@ -321,6 +322,7 @@ static void serve(struct writer *writer, struct round *round)
 static void *run(void *context)
 {
     struct writer *writer = context;
+    time_slice_shorten();
     for (int final_rounds = 0;;) {
         struct round round = await_round(writer);
         serve(writer, &round);

@@ -5,6 +5,7 @@ import resource
 import sqlite3
 import stat
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -64,6 +65,21 @@ def test_many_ids_are_each_booked_once(daemon):
         )
         assert booked(daemon)[1] == 10_000
     assert used(daemon, "user", "ann")[0] == 10_000
+
+
+def test_more_callers_than_a_commit_takes_are_all_booked_once(daemon):
+    """Pairs of them race to send the same ids."""
+    workers = daemon.start(QUOTAS).workers(80)
+
+    def send(number):
+        ids = f"{number // 2}-{{n}}"
+        return workers[number].consume(id=ids, usage=tokens(1), repeat=50, **ANN)
+
+    with ThreadPoolExecutor(len(workers)) as pool:
+        assert all(pool.map(send, range(len(workers))))
+    daemon.kill()
+    assert booked(daemon.reboot())[:2] == (2000, 2000)
+    assert used(daemon, "user", "ann")[0] == 2000
 
 
 def test_a_lease_with_a_repeated_id_is_taken_back(daemon):
