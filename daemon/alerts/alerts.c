@@ -53,7 +53,7 @@ struct alerts *alerts_open(struct ev_loop *loop, struct rules *rules, struct led
         store,
         history_open(loop, store, stored),
         outbox_open(loop, store, stored, config),
-        hub ? bulletin_open(hub, rules, store, stored, on_heard, alerts) : NULL};
+        hub ? bulletin_open(loop, hub, rules, store, stored, on_heard, alerts) : NULL};
     alerts->dispatch = dispatch_open(&alerts->parts);
     ev_timer_init(&alerts->tick, on_tick, TICK_SECONDS, TICK_SECONDS);
     alerts->tick.data = alerts;
@@ -125,17 +125,20 @@ bool alerts_raise(struct alerts *alerts, const struct alert *alert)
 
 void alerts_forget(struct alerts *alerts, const struct key *key)
 {
-    dispatch_hurry(alerts->dispatch);
+    dispatch_forget(alerts->dispatch, key);
     history_forget(alerts->parts.history, key);
     marks_forget(alerts->marks, key);
     outbox_forget(alerts->parts.outbox, key);
-    if (alerts->parts.bulletin)
-        bulletin_forget(alerts->parts.bulletin, key);
 }
 
 struct marks *alerts_marks(struct alerts *alerts)
 {
     return alerts->marks;
+}
+
+struct bulletin *alerts_bulletin(struct alerts *alerts)
+{
+    return alerts->parts.bulletin;
 }
 
 struct history *alerts_history(struct alerts *alerts)

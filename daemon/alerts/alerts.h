@@ -74,4 +74,6 @@ void alerts_forget(struct alerts *alerts, const struct key *key);
 void alerts_expose(const struct alerts *alerts, struct exposition *page);
 
 struct marks *alerts_marks(struct alerts *alerts);
+/* NULL without a cluster. */
+struct bulletin *alerts_bulletin(struct alerts *alerts);
 struct history *alerts_history(struct alerts *alerts);

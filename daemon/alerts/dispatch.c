@@ -35,6 +35,7 @@ struct parcel {
     int64_t stored_at_us;
 
     bool is_foreign; /* it then has only its number and its notice */
+    bool is_withdrawn;
     struct alert_claim claim;
     struct posting *posting;
     const char *log_text;
@@ -224,7 +225,7 @@ static void store_parcel(struct dispatch *dispatch, struct parcel *parcel)
 
 static void post_parcel(struct dispatch *dispatch, struct parcel *parcel)
 {
-    if (dispatch->parts.bulletin && !parcel->is_foreign)
+    if (dispatch->parts.bulletin && !parcel->is_foreign && !parcel->is_withdrawn)
         parcel->posting = bulletin_post(dispatch->parts.bulletin, parcel->notice, &parcel->claim);
     g_queue_push_tail(&dispatch->posted, parcel);
 }
@@ -236,7 +237,7 @@ static enum verdict verdict_of(const struct parcel *parcel)
 
 static void release_parcel(struct dispatch *dispatch, struct parcel *parcel)
 {
-    bool is_ours = verdict_of(parcel) != VERDICT_THEIRS;
+    bool is_ours = !parcel->is_withdrawn && verdict_of(parcel) != VERDICT_THEIRS;
     if (is_ours && *parcel->claim.digest)
         log_alert(parcel);
     if (is_ours)
@@ -337,20 +338,35 @@ bool dispatch_is_crowded(const struct dispatch *dispatch, const struct alert *al
     return crowded;
 }
 
-void dispatch_hurry(struct dispatch *dispatch)
+static void store_all(struct dispatch *dispatch)
 {
     while (dispatch->raised.head)
         store_parcel(dispatch, g_queue_pop_head(&dispatch->raised));
-    while (dispatch->stored.head)
-        post_parcel(dispatch, g_queue_pop_head(&dispatch->stored));
-    while (dispatch->posted.head)
-        release_parcel(dispatch, g_queue_pop_head(&dispatch->posted));
 }
 
+static void withdraw_if_named(void *pointer, void *key)
+{
+    struct parcel *parcel = pointer;
+    parcel->is_withdrawn |= notice_names(parcel->notice, key);
+}
+
+void dispatch_forget(struct dispatch *dispatch, const struct key *key)
+{
+    store_all(dispatch);
+    g_queue_foreach(&dispatch->stored, withdraw_if_named, (void *)key);
+    g_queue_foreach(&dispatch->posted, withdraw_if_named, (void *)key);
+    if (dispatch->parts.bulletin)
+        bulletin_forget(dispatch->parts.bulletin, key);
+}
+
+/* Everything is handed out now, stored or not, and claimed or not. */
 void dispatch_close(struct dispatch *dispatch)
 {
-    dispatch->parts.bulletin = NULL; /* its connection has closed */
-    dispatch_hurry(dispatch);
+    store_all(dispatch);
+    while (dispatch->posted.head)
+        release_parcel(dispatch, g_queue_pop_head(&dispatch->posted));
+    while (dispatch->stored.head)
+        release_parcel(dispatch, g_queue_pop_head(&dispatch->stored));
     ev_prepare_stop(dispatch->parts.loop, &dispatch->before_sleep);
     ev_timer_stop(dispatch->parts.loop, &dispatch->alarm);
     g_free(dispatch);

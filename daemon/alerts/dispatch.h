@@ -24,7 +24,7 @@ uint64_t dispatch_add(struct dispatch *dispatch, const struct alert *alert);
 /* The same for one that another host has sent, and this one only shows. */
 void dispatch_add_foreign(struct dispatch *dispatch, const struct key *key, const uint8_t *message,
                           size_t size);
-/* Hands everything out now, stored or not. */
-void dispatch_hurry(struct dispatch *dispatch);
+/* Withdraws the key's alerts that are still on their way. */
+void dispatch_forget(struct dispatch *dispatch, const struct key *key);
 /* Whether it would go to a working receiver whose queue is nearly full. */
 bool dispatch_is_crowded(const struct dispatch *dispatch, const struct alert *alert);

@@ -7,6 +7,7 @@
 #include "daemon/cluster/archive.h"
 
 #define NEWS "alerts"
+#define CATCH_UP_SECONDS 2.0
 enum {
     HELD_MAX = 1000, /* while Redis cannot be reached */
     PAGE = 200,
@@ -48,7 +49,10 @@ static const char read_script[] =
     "return redis.call('ZRANGEBYSCORE', KEYS[1], '(' .. ARGV[1], '+inf', 'WITHSCORES',\n"
     "                  'LIMIT', 0, ARGV[2])\n";
 
+enum stage { STAGE_CATCHING_UP, STAGE_POSTING, STAGE_CUT_OFF };
+
 struct bulletin {
+    struct ev_loop *loop;
     struct hub *hub;
     struct config *config;
     const struct key_secret *secret;
@@ -56,7 +60,9 @@ struct bulletin {
     struct membership membership;
     bulletin_heard *heard;
     void *context;
-    GQueue held; /* struct posting */
+    enum stage stage;
+    ev_timer patience; /* while catching up */
+    GQueue held;       /* struct posting */
     int64_t place;
     bool is_reading, has_news;
 };
@@ -161,7 +167,30 @@ static void on_posted(const redisReply *reply, void *context)
 /* Takes a reference over. */
 static void send_posting(struct posting *posting)
 {
-    hub_script(posting->bulletin->hub, posting->script, 2, posting->words, on_posted, posting);
+    struct bulletin *bulletin = posting->bulletin;
+    if (bulletin->stage == STAGE_POSTING)
+        hub_script(bulletin->hub, posting->script, 2, posting->words, on_posted, posting);
+    else if (bulletin->stage == STAGE_CATCHING_UP)
+        g_queue_push_tail(&bulletin->held, posting);
+    else
+        on_posted(NULL, posting);
+}
+
+static void enter(struct bulletin *bulletin, enum stage stage)
+{
+    GQueue held = bulletin->held;
+    g_queue_init(&bulletin->held);
+    bulletin->stage = stage;
+    bulletin->patience.repeat = stage == STAGE_CATCHING_UP ? CATCH_UP_SECONDS : 0;
+    ev_timer_again(bulletin->loop, &bulletin->patience);
+    for (struct posting *posting; (posting = g_queue_pop_head(&held));)
+        send_posting(posting);
+}
+
+void bulletin_note_caught_up(struct bulletin *bulletin)
+{
+    if (bulletin->stage == STAGE_CATCHING_UP)
+        enter(bulletin, redis_is_up(hub_redis(bulletin->hub)) ? STAGE_POSTING : STAGE_CUT_OFF);
 }
 
 struct posting *bulletin_post(struct bulletin *bulletin, const struct notice *notice,
@@ -185,11 +214,19 @@ struct posting *bulletin_post(struct bulletin *bulletin, const struct notice *no
     return posting;
 }
 
-/* Those held are sent in order, so this comes after any of the key's. */
 void bulletin_forget(struct bulletin *bulletin, const struct key *key)
 {
     g_autofree char *subject = fact_subject_of_key(key->tier, &key->name);
     struct posting *posting = posting_new(bulletin, forget_script, subject);
+    for (GList *link = bulletin->held.head, *next; link; link = next) {
+        struct posting *held = link->data;
+        next = link->next;
+        if (strcmp(held->topic, posting->topic) != 0)
+            continue;
+        held->verdict = VERDICT_THEIRS;
+        posting_unref(held);
+        g_queue_delete_link(&bulletin->held, link);
+    }
     words_add(posting->words, "%s", posting->topic);
     send_posting(posting);
 }
@@ -249,24 +286,42 @@ static void on_message(const char *bytes G_GNUC_UNUSED, size_t size G_GNUC_UNUSE
     read_on(bulletin);
 }
 
-static void on_up(void *context)
+static void on_up(void *bulletin)
 {
-    struct bulletin *bulletin = context;
-    for (struct posting *posting; (posting = g_queue_pop_head(&bulletin->held));)
-        send_posting(posting);
+    enter(bulletin, STAGE_CATCHING_UP);
     read_on(bulletin);
 }
 
-struct bulletin *bulletin_open(struct hub *hub, struct rules *rules, struct store *store,
-                               struct database *stored, bulletin_heard *heard, void *context)
+static void on_down(const char *why G_GNUC_UNUSED, void *bulletin)
+{
+    enter(bulletin, STAGE_CUT_OFF);
+}
+
+static void on_patience_over(struct ev_loop *loop G_GNUC_UNUSED, ev_timer *timer,
+                             int events G_GNUC_UNUSED)
+{
+    bulletin_note_caught_up(timer->data);
+}
+
+struct bulletin *bulletin_open(struct ev_loop *loop, struct hub *hub, struct rules *rules,
+                               struct store *store, struct database *stored, bulletin_heard *heard,
+                               void *context)
 {
     struct bulletin *bulletin = g_new(struct bulletin, 1);
-    *bulletin = (struct bulletin){hub,   rules_hold_config(rules), rules_secret(rules),
-                                  store, .heard = heard,           .context = context};
+    *bulletin = (struct bulletin){loop,
+                                  hub,
+                                  rules_hold_config(rules),
+                                  rules_secret(rules),
+                                  store,
+                                  .heard = heard,
+                                  .context = context};
+    ev_init(&bulletin->patience, on_patience_over);
+    bulletin->patience.data = bulletin;
+    enter(bulletin, STAGE_CATCHING_UP);
     archive_load_membership(stored, &bulletin->membership);
     bulletin->place =
         database_number(stored, "SELECT value FROM facts WHERE name = 'last_cluster_alert'", NULL);
-    hub_listen(hub, NEWS, (struct redis_listener){on_up, NULL, on_message, bulletin});
+    hub_listen(hub, NEWS, (struct redis_listener){on_up, on_down, on_message, bulletin});
     return bulletin;
 }
 
@@ -274,6 +329,7 @@ void bulletin_close(struct bulletin *bulletin)
 {
     if (!bulletin)
         return;
+    ev_timer_stop(bulletin->loop, &bulletin->patience);
     g_queue_clear_full(&bulletin->held, (GDestroyNotify)posting_unref);
     config_unref(bulletin->config);
     g_free(bulletin);

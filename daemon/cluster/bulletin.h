@@ -24,8 +24,9 @@ struct posting;
 typedef void bulletin_heard(const struct key *key, const uint8_t *message, size_t size,
                             void *context);
 
-struct bulletin *bulletin_open(struct hub *hub, struct rules *rules, struct store *store,
-                               struct database *stored, bulletin_heard *heard, void *context);
+struct bulletin *bulletin_open(struct ev_loop *loop, struct hub *hub, struct rules *rules,
+                               struct store *store, struct database *stored, bulletin_heard *heard,
+                               void *context);
 /* After hub_close. Takes NULL. */
 void bulletin_close(struct bulletin *bulletin);
 
@@ -39,5 +40,9 @@ struct posting *bulletin_post(struct bulletin *bulletin, const struct notice *no
 enum verdict posting_verdict(const struct posting *posting);
 void posting_unref(struct posting *posting);
 
+/* A host that has just reached Redis may be alerting about a key that has been forgotten. So its
+ * postings wait, for a few seconds at most, until this says that it has read the admin's changes.
+ */
+void bulletin_note_caught_up(struct bulletin *bulletin);
 /* Takes the key's alerts and claims out of Redis. */
 void bulletin_forget(struct bulletin *bulletin, const struct key *key);

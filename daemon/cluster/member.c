@@ -68,6 +68,8 @@ static void note_failure(struct member *member, const struct exchange *exchange)
 {
     if (exchange->is_refused && g_strcmp0(exchange->failure, member->failure) != 0)
         log_line("admin changes are not being shared: %s", exchange->failure);
+    if (!member->failure)
+        member->failing_since_us = exchange->answered_us;
     g_free(member->failure);
     member->failure = g_strdup(exchange->failure);
 }
@@ -104,6 +106,18 @@ static bool is_same(const struct override *first, const struct override *second)
 {
     json_auto_t *one = override_to_object(first), *other = override_to_object(second);
     return json_equal(one, other);
+}
+
+void member_verify(struct member *member, const struct override *record)
+{
+    struct lens lens = member_lens(member);
+    g_autofree char *subject = fact_subject_of(record);
+    g_autoptr(Override) folded = translate_fold(member->replica, &lens, subject);
+    if (!folded)
+        return;
+    folded->tag = record->tag;
+    if (!is_same(folded, record))
+        replica_touch(member->replica, subject);
 }
 
 static void warn_if_unfit(const struct rules *rules, const struct override *record)

@@ -22,6 +22,7 @@ struct member {
     bool has_unsaved_membership;
     struct forgets *forgets;
     char *failure; /* of the last exchange, or NULL */
+    int64_t failing_since_us;
 };
 
 struct member *member_open(const struct services *services, GError **error);
@@ -36,5 +37,8 @@ void member_absorb(struct member *member, const struct services *services,
 bool member_settle(struct member *member, const struct services *services);
 /* Only stores what an earlier settling could not. */
 bool member_save(struct member *member, const struct services *services, GError **error);
+/* Has the next settling mend the record, if its facts come to something else. Two refunds that
+ * together took more than was paid leave a debt that no record shows. */
+void member_verify(struct member *member, const struct override *record);
 /* After a reload, which may have brought a tier that other hosts have had for longer. */
 void member_review_tiers(struct member *member);

@@ -3,6 +3,7 @@
  * thread never waits for Redis on a round's account. */
 #include "daemon/cluster/sharing.h"
 
+#include "daemon/cluster/bulletin.h"
 #include "daemon/cluster/cooldowns.h"
 #include "daemon/cluster/drafts.h"
 #include "daemon/cluster/member.h"
@@ -13,13 +14,17 @@ enum {
     POLL_US = 1000000,          /* to notice a flush, which no one announces */
     BRIEF_PATIENCE_US = 100000, /* of a change that can do without Redis */
     PATIENCE_US = 3000000,
+    TELLING_PATIENCE_US = 1000000,
     TURN_PATIENCE_US = 1000000,
     TURN_POLL_US = 1000,
+    CONNECTING_US = 500000, /* a connection that has failed for less may only be coming up */
+    CONNECTING_POLL_US = 20000,
     SWEPT_A_TICK = 100,
 };
 
 struct sharing {
     struct hub *hub;
+    struct bulletin *bulletin;
     struct member *member;
 
     /* The loop's. */
@@ -30,7 +35,7 @@ struct sharing {
 
     /* The round's, on whichever thread that is. */
     struct exchange *exchange;
-    bool is_connected, must_ask;
+    bool is_connected, must_ask, has_caught_up;
     int64_t next_poll_us, next_upkeep_us;
 };
 
@@ -52,6 +57,7 @@ static void step(const struct services *services, void *context)
     struct member *member = sharing->member;
     if (sharing->exchange)
         member_absorb(member, services, sharing->exchange);
+    sharing->has_caught_up = sharing->exchange && member->is_caught_up;
     g_clear_pointer(&sharing->exchange, exchange_unref);
     int64_t now_us = g_get_monotonic_time();
     if (now_us >= sharing->next_upkeep_us)
@@ -80,6 +86,8 @@ static void begin_step(void *context)
 static void on_stepped(void *context)
 {
     struct sharing *sharing = context;
+    if (sharing->has_caught_up)
+        bulletin_note_caught_up(sharing->bulletin);
     if (sharing->exchange)
         exchange_send(sharing->exchange, sharing->hub, begin_step, sharing);
     else if (sharing->has_news)
@@ -116,7 +124,7 @@ struct sharing *sharing_open(struct hub *hub, const struct services *services, G
     if (!member)
         return NULL;
     struct sharing *sharing = g_new(struct sharing, 1);
-    *sharing = (struct sharing){hub, .member = member};
+    *sharing = (struct sharing){hub, alerts_bulletin(services->alerts), .member = member};
     return sharing;
 }
 
@@ -164,16 +172,27 @@ static bool trade(struct sharing *sharing, const struct services *services, enum
     return !exchange->failure;
 }
 
+static bool waits_for_connection(const struct member *member)
+{
+    if (!member->failure || g_get_monotonic_time() - member->failing_since_us > CONNECTING_US)
+        return false;
+    g_usleep(CONNECTING_POLL_US);
+    return true;
+}
+
 /* The turn only makes answers exact, such as `repeated`. The facts are right without it, so a host
  * that has died in its turn holds no one up for long. */
 static bool catch_up(struct sharing *sharing, const struct services *services, bool is_strict)
 {
     int64_t began_us = g_get_monotonic_time();
     int64_t until_us = began_us + (is_strict ? PATIENCE_US : BRIEF_PATIENCE_US);
-    bool has_turn;
-    while (g_get_monotonic_time() < until_us &&
-           trade(sharing, services, is_strict ? TURN_TAKE : TURN_LEAVE, until_us, &has_turn)) {
-        if (!sharing->member->is_caught_up)
+    while (g_get_monotonic_time() < until_us) {
+        bool has_turn = false;
+        bool traded =
+            trade(sharing, services, is_strict ? TURN_TAKE : TURN_LEAVE, until_us, &has_turn);
+        if (!traded && !waits_for_connection(sharing->member))
+            break;
+        if (!traded || !sharing->member->is_caught_up)
             continue;
         if (!is_strict || has_turn || g_get_monotonic_time() - began_us > TURN_PATIENCE_US)
             return true;
@@ -185,7 +204,7 @@ static bool catch_up(struct sharing *sharing, const struct services *services, b
 static bool tell(struct sharing *sharing, const struct services *services, bool is_strict)
 {
     const struct replica *replica = sharing->member->replica;
-    int64_t until_us = g_get_monotonic_time() + (is_strict ? PATIENCE_US : BRIEF_PATIENCE_US);
+    int64_t until_us = g_get_monotonic_time() + TELLING_PATIENCE_US;
     for (bool must = is_strict; must || replica_has_news(replica); must = false)
         if (g_get_monotonic_time() >= until_us ||
             !trade(sharing, services, is_strict ? TURN_GIVE : TURN_LEAVE, until_us, NULL))
@@ -293,11 +312,14 @@ bool sharing_store(struct sharing *sharing, const struct change *change,
         stored->refusal = "this id was used for another change; give a new change a new id";
     *repeated = is_same;
     bool is_stored = is_same || store(change, stored, repeated, error);
-    if (is_stored && !*repeated)
-        adopt(member, facts, ORIGIN_HERE_STORED);
-    else
+    if (!is_stored || *repeated) {
         g_ptr_array_set_free_func(facts, g_free);
-    return is_stored;
+        return is_stored;
+    }
+    adopt(member, facts, ORIGIN_HERE_STORED);
+    if (change->record && change->record->grants)
+        member_verify(member, change->record);
+    return true;
 }
 
 void sharing_spread(struct sharing *sharing, const struct override *before,

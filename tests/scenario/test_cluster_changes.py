@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 from harness import eventually
-from harness.books import repeat_change, tokens
+from harness.books import export, repeat_change, tokens, used
 
 CONFIG = """
 plans = (
@@ -120,7 +120,25 @@ def test_payments_at_one_moment_all_count_and_an_id_counts_once(cluster):
     cluster[0].command("topup", "user", "cy", "5 tokens")
     cluster[0].command("block", "user", "cy")
     everywhere(cluster, lambda host: (record(host, "user", "cy") or {}).get("blocked"))
+    assert all(worker.consume(user="cy", usage=tokens(1)) for worker in cluster.workers())
     assert [limit(host, "user", "cy") for host in cluster] == [105, 100, 100]
+
+
+def test_a_reset_and_a_refund_go_by_what_all_hosts_have_used(cluster):
+    first, second, third = cluster.start(CONFIG)
+    first.command("credit", "user", "ann", "500 tokens")
+    everywhere(cluster, lambda host: credit(host) == 500)
+    call = {"user": "ann", "input_tokens": 600, "then": "settle", "usage": tokens(600)}
+    assert second.worker().acquire(**call)
+    worker = third.worker()
+    eventually(lambda: worker.acquire(**call))
+    everywhere(cluster, lambda host: (used(host, "user", "ann"), credit(host)) == ([1000], 300))
+    refund = first.command("credit", "user", "ann", "301 tokens", "--remove", status=None)
+    assert "only 300 tokens" in refund.stderr
+    at_once(cluster, "reset", "user", "ann")
+    everywhere(cluster, lambda host: used(host, "user", "ann") == [0])
+    assert not worker.acquire(user="ann", input_tokens=1301)
+    eventually(lambda: worker.acquire(user="ann", input_tokens=1300))
 
 
 def test_a_cut_off_host_protects_itself_refuses_money_and_catches_up(cluster):
@@ -177,7 +195,9 @@ def test_forget_clears_every_host_and_leaves_no_name(cluster):
     assert second.json("credit", "user", name, "9 tokens", "--id", "pay-1")["repeated"]
     second.command("credit", "user", name, "2 tokens")
     everywhere(cluster, lambda host: credit(host, name) == 2)
-    assert [host.json("usage", "user", name)["limits"][0]["used"] for host in cluster] == [0] * 3
+    everywhere(cluster, lambda host: used(host, "user", name) == [0])
+    worker = third.worker()
+    eventually(lambda: worker.acquire(user=name, input_tokens=1002), seconds=2)
 
 
 def test_cooldowns_and_blocks_end_together_though_clocks_differ(cluster):
@@ -314,7 +334,7 @@ def test_a_forget_waits_on_a_host_where_the_key_has_an_open_lease(cluster):
     eventually(lambda: not records(second))
     second.restart()
     assert worker.settle(lease, usage=tokens(5))
-    eventually(lambda: [row["user"] for row in second.json("export")["items"]] == ["forgotten-1"])
+    eventually(lambda: [row["user"] for row in export(second, "--local")] == ["forgotten-1"])
 
 
 @pytest.mark.slow
