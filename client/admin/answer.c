@@ -181,3 +181,11 @@ int admin_answer_visit(const Slotgate__Response *response, bool first_page, slot
         emit_message(&walk, NULL, answer);
     return walk.result;
 }
+
+int admin_answer_visit_alone(const Slotgate__Response *response, slotgate_visitor *visit,
+                             void *context)
+{
+    struct walk walk = {visit, context, 0};
+    emit_message(&walk, NULL, answer_of(response));
+    return walk.result;
+}

@@ -80,6 +80,6 @@ int admin_json_build(void *open, const slotgate_value *value)
 json_t *admin_json_of_response(const Slotgate__Response *response)
 {
     json_auto_t *open = json_pack("[[]]");
-    admin_answer_visit(response, true, admin_json_build, open);
+    admin_answer_visit_alone(response, admin_json_build, open);
     return json_incref(json_array_get(json_array_get(open, 0), 0));
 }

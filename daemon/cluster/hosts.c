@@ -9,6 +9,20 @@ const char *const hosts_state_names[LENDING_HEALTHY + 1] = {
     [LENDING_HEALTHY] = "healthy",
 };
 
+static int compare_hosts(const void *first, const void *second)
+{
+    const struct cluster_host *a = first, *b = second;
+    int order = strcmp(a->name, b->name);
+    return order ? order : strcmp(a->id, b->id);
+}
+
+void hosts_arrange(LendingView *view, const struct cluster_host *self)
+{
+    if (!hosts_self(view))
+        g_array_append_val(view->hosts, *self);
+    g_array_sort(view->hosts, compare_hosts);
+}
+
 const struct cluster_host *hosts_self(const LendingView *view)
 {
     for (guint at = 0; at < view->hosts->len; at++)

@@ -24,6 +24,10 @@ static inline const struct cluster_host *hosts_at(const GArray *hosts, guint ind
     return &g_array_index(hosts, struct cluster_host, index);
 }
 
+/* Puts the hosts in the order of their names, with `self` among them even if the roster lacks it.
+ */
+void hosts_arrange(LendingView *view, const struct cluster_host *self);
+
 /* Each may be NULL. */
 const struct cluster_host *hosts_self(const LendingView *view);
 const struct cluster_host *hosts_find(const GArray *hosts, const char *id);

@@ -252,12 +252,10 @@ void lending_view(struct lending *lending, struct lending_view *view)
     g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&lending->lock);
     *view = lending->view;
     view->hosts = g_array_copy(view->hosts);
-    if (hosts_self(view))
-        return;
     struct cluster_host self = {.config_digest = lending->config_digest, .is_self = true};
     g_strlcpy(self.id, lending->id, sizeof self.id);
     g_strlcpy(self.name, lending->name, sizeof self.name);
-    g_array_append_val(view->hosts, self);
+    hosts_arrange(view, &self);
 }
 
 struct inquiry {

@@ -2,6 +2,8 @@
  * are bounded, and what is not understood is dropped. */
 #include "daemon/cluster/post.h"
 
+#include <stdatomic.h>
+
 #include "daemon/cluster/redis.h"
 #include "daemon/cluster/survey.pb-c.h"
 #include "daemon/control/lane.h"
@@ -19,7 +21,7 @@ struct post {
     struct lane *on_loop, *desks[2]; /* by `reads_books` */
     GQueue errands;
     ev_timer working;
-    bool closing;
+    atomic_bool closing;
 
     GMutex lock;
     uint64_t last_number;
@@ -127,7 +129,8 @@ static void finish(void *context)
 static void work(void *context)
 {
     struct errand *errand = context;
-    errand->answer = errand->post->answer(errand->question, errand->post->context);
+    if (!errand->post->closing)
+        errand->answer = errand->post->answer(errand->question, errand->post->context);
     lane_post(errand->post->on_loop, finish, errand);
 }
 

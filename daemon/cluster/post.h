@@ -15,7 +15,7 @@ typedef GBytes *post_answerer(GBytes *question, void *context);
 
 struct post *post_open(struct ev_loop *loop, const struct config_cluster *settings,
                        const char *own_id, post_answerer *answer, void *context);
-/* Runs the loop until the questions in hand are answered. No one may still be asking. */
+/* Runs the loop until the questions that it has begun are answered. No one may still be asking. */
 void post_close(struct post *post);
 
 /* What comes back for a question. With neither answer nor failure, the host is still at work. */

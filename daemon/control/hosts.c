@@ -69,23 +69,15 @@ static Slotgate__Host *describe_host(struct call *call, const LendingView *view,
     return host;
 }
 
-static int compare_hosts(const void *first, const void *second)
-{
-    const Slotgate__Host *a = *(void *const *)first, *b = *(void *const *)second;
-    int order = strcmp(a->name, b->name);
-    return order ? order : strcmp(a->id, b->id);
-}
-
 bool handle_hosts(struct call *call, GError **error)
 {
     g_auto(LendingView) view = {0};
     if (!read_view(call, &view, error))
         return false;
     Slotgate__HostList *list = REPLY_ANSWER(call, HOSTS, hosts, host_list);
-    list->hosts = reply_list(call, view.hosts->len + 1);
+    list->hosts = reply_list(call, view.hosts->len);
     for (guint at = 0; at < view.hosts->len; at++)
         list->hosts[list->n_hosts++] = describe_host(call, &view, hosts_at(view.hosts, at));
-    qsort(list->hosts, list->n_hosts, sizeof(void *), compare_hosts);
     list->cluster = describe_cluster(call, &view);
     return true;
 }

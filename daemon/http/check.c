@@ -8,7 +8,8 @@
 #include "daemon/http/http.h"
 #include "daemon/log.h"
 
-enum { COMPLAINT_INTERVAL_SECONDS = 10, TRIP_MS_MAX = 300 };
+enum { COMPLAINT_INTERVAL_SECONDS = 10 };
+#define TRIP_SECONDS_MAX 0.3
 
 struct check {
     struct ev_loop *loop;
@@ -27,7 +28,7 @@ struct attempt {
     const struct http_request *request;
     struct http_reply *reply;
     bool for_nginx;
-    gint64 give_up_us;
+    gint64 began_us;
     ev_timer pause;
     GList link;
 };
@@ -189,9 +190,10 @@ static double decide(const struct attempt *attempt)
         g_free(vouched.tiers[i]);
     if (result < 0)
         complain(check);
-    if (result > 0 && decision.pause > 0 && !check->closing &&
-        g_get_monotonic_time() < attempt->give_up_us)
-        return MIN(decision.pause, TRIP_MS_MAX / 1e3);
+    /* The pauses grow, or hundreds of waiting requests would keep the loop busy. */
+    double waited = (double)(g_get_monotonic_time() - attempt->began_us) / G_USEC_PER_SEC;
+    if (result > 0 && decision.pause > 0 && !check->closing && waited < TRIP_SECONDS_MAX)
+        return MIN(MAX(decision.pause, waited / 4), TRIP_SECONDS_MAX - waited);
     if (result == SLOTGATE_ERROR_INVALID)
         answer_bad_request(reply, "A header is not valid");
     else
@@ -241,9 +243,7 @@ static void on_pause_over(struct ev_loop *loop G_GNUC_UNUSED, ev_timer *timer,
 static void begin(struct check *check, const struct http_request *request, struct http_reply *reply,
                   bool for_nginx)
 {
-    struct attempt first = {check, request, reply, for_nginx,
-                            .give_up_us =
-                                g_get_monotonic_time() + TRIP_MS_MAX * G_TIME_SPAN_MILLISECOND};
+    struct attempt first = {check, request, reply, for_nginx, .began_us = g_get_monotonic_time()};
     double pause = try_once(&first);
     if (pause == 0)
         return;

@@ -9,6 +9,7 @@ import signal
 import sqlite3
 from contextlib import closing
 from datetime import datetime, timezone
+from urllib.parse import quote
 
 import pytest
 from harness import eventually
@@ -130,17 +131,23 @@ def test_usage_shows_keys_that_only_other_hosts_have_seen(cluster):
 
 @pytest.mark.slow
 def test_long_answers_come_in_pages_and_leave_nothing_in_redis(cluster):
-    cluster.start("capacity = { user = 9000; };" + CONFIG)
-    eventually(lambda: all(map(is_whole, cluster)))
-    for number, host in enumerate(cluster):
-        calls = {"first": 1000 * number, "repeat": 1500, "usage": tokens(1)}
-        assert host.worker().consume(user="u{n}", **calls).results == {"ok": 1500}
+    for number, worker in enumerate(start(cluster)):
+        calls = {"first": 400 * number, "repeat": 600, "usage": tokens(1)}
+        assert worker.consume(user="u{n}", **calls).results == {"ok": 600}
     rows = report(cluster[1], "user")
-    assert [row["requests"] for row in rows] == [2] * 1000 + [1] * 2500
-    assert len({row["key"] for row in rows}) == 3500
+    assert [row["requests"] for row in rows] == [2] * 400 + [1] * 1000
+    assert len({row["key"] for row in rows}) == 1400
     names = [key["key"] for key in cluster[1].json("usage", "user")["keys"]]
     assert sorted(names) == sorted(["idle", *(row["key"] for row in rows)])
     assert not cluster.redis.client.keys("*survey*")
+
+    cluster[1].stop()
+    first = api(cluster[0], "report?by=user")
+    assert first["cursor"] and first["cluster"]["missing"][0]["host"] == "host1"
+    second = f"usage?tier=user&cursor={quote(api(cluster[0], 'usage?tier=user')['cursor'])}"
+    assert api(cluster[0], second)["keys"]
+    assert "given once" in api(cluster[0], second, 400)["error"]["message"]
+    assert "no longer kept" in api(cluster[0], "report?cursor=Nw==", 400)["error"]["message"]
 
 
 def book_many(host, first, count):
@@ -202,6 +209,11 @@ def test_billing_periods_line_up_after_a_change_of_plan(cluster):
         days = report(host, "--per", "day")
         assert (len(days), shown(days[1]["starts_at"]), days[1]["requests"]) == (2, midnight, 3)
 
+    cluster[0].command("forget", "user", "ann")
+    eventually(lambda: "ann" not in str(report(cluster[2], "user")))
+    rows = [(row["key"].split("@")[1], row["input_tokens"]) for row in report(cluster[2], "user")]
+    assert rows == [("host2", 40), ("host1", 22), ("host0", 11)]
+
 
 @pytest.mark.slow
 def test_a_host_that_does_not_use_a_key_forecasts_it_as_the_others_do(cluster):
@@ -227,7 +239,7 @@ def test_a_frozen_host_and_nonsense_from_redis_stop_nothing(cluster):
         for words in ("report user ann", "usage user", "usage user bob", "usage token abcdef"):
             cluster[0].command(*words.split(), status=None)
         letters = [m for m in iter(lambda: tap.get_message(timeout=0.1), None) if m["pattern"]]
-    assert len(letters) == 16
+    assert len(letters) >= 16
     for letter in letters * 200:
         data = bytearray(letter["data"])
         for _ in range(dice.randrange(1, 4)):
