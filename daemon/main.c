@@ -1,5 +1,6 @@
 /* slotgated: reads its options, then checks a config, simulates a trace, or serves. */
 #include <locale.h>
+#include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -73,6 +74,8 @@ static void watch_signals(struct parts *parts)
 static bool serve(struct rules *rules, GError **error)
 {
     static struct parts parts; /* the signal watchers stay until the process ends */
+    /* Else glibc puts off merging small blocks, and the loop may meet a million at once. */
+    mallopt(M_MXFAST, 0);
     parts.loop = ev_default_loop(0);
     watch_signals(&parts);
     if (!rules_config(rules)->path)
