@@ -73,9 +73,10 @@ static bool start_watching(struct parts *parts, struct rules *rules, GError **er
                                       rules_config(rules)->cluster.enabled);
     forecasts_start(parts->forecasts, ledger_feed(parts->ledger), parts->alerts);
     parts->traffic = traffic_open(parts->loop, parts->segment, parts->samples, parts->alerts);
-    parts->lookout = lookout_open(parts->loop, parts->alerts,
-                                  &(struct lookout_sources){rules, parts->segment, parts->ledger,
-                                                            parts->samples, parts->forecasts});
+    parts->lookout =
+        lookout_open(parts->loop, parts->alerts,
+                     &(struct lookout_sources){rules, parts->segment, parts->ledger, parts->samples,
+                                               parts->forecasts, parts->lending});
     if (parts->lending)
         parts->standing = standing_open(parts->loop, parts->lending, &rules_config(rules)->cluster,
                                         parts->alerts);

@@ -47,6 +47,7 @@ struct alert {
 
     /* For a threshold of the `alerts` list: entries with another `at` are not sent it. */
     uint32_t rules_at_per_million;
+    bool is_hosts_own; /* in a cluster: it is about a limit that each host counts apart */
 };
 
 /* For the tiers whose keys many callers share, and for TABLE_COUNT, which is no key. */

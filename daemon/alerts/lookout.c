@@ -148,9 +148,9 @@ struct lookout *lookout_open(struct ev_loop *loop, struct alerts *alerts,
                              const struct lookout_sources *sources)
 {
     struct lookout *lookout = g_new(struct lookout, 1);
-    *lookout = (struct lookout){
-        loop, alerts, *sources, downgrades_new(alerts, sources->forecasts, sources->segment),
-        .statements = statements_open(alerts, sources->rules, sources->segment, sources->ledger)};
+    *lookout = (struct lookout){loop, alerts, *sources,
+                                downgrades_new(alerts, sources->forecasts, sources->segment),
+                                .statements = statements_open(loop, alerts, sources)};
     follow_rules(lookout);
     feed_follow(ledger_feed(sources->ledger), on_changed, lookout);
     samples_subscribe(sources->samples, on_sample, lookout);

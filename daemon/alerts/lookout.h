@@ -14,6 +14,7 @@ struct lookout_sources {
     struct ledger *ledger;
     struct samples *samples;
     struct forecasts *forecasts;
+    struct lending *lending; /* NULL without a cluster */
 };
 
 struct lookout *lookout_open(struct ev_loop *loop, struct alerts *alerts,

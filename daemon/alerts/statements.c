@@ -2,9 +2,12 @@
 #include "daemon/alerts/statements.h"
 
 #include <ev.h>
+#include <stdatomic.h>
 
 #include "daemon/alerts/audience.h"
+#include "daemon/cluster/lending.h"
 #include "daemon/config/datetime.h"
+#include "daemon/control/lane.h"
 #include "daemon/control/rules.h"
 #include "daemon/ledger/jobs.h"
 #include "daemon/ledger/names.h"
@@ -35,19 +38,32 @@ struct statements {
     struct place done;
     int64_t until;
     GArray *page; /* struct closed_total, while one is being read */
+
+    /* In a cluster, a page goes by way of a thread, which asks Redis for the other hosts' usage. */
+    struct lending *lending;
+    struct lane *thread, *loop;
+    atomic_bool is_closing;
 };
 
-struct statements *statements_open(struct alerts *alerts, struct rules *rules,
-                                   struct segment *segment, struct ledger *ledger)
+struct statements *statements_open(struct ev_loop *loop, struct alerts *alerts,
+                                   const struct lookout_sources *sources)
 {
     struct statements *statements = g_rc_box_new(struct statements);
-    *statements = (struct statements){alerts, rules, segment, .ledger = ledger};
+    *statements = (struct statements){alerts, sources->rules, sources->segment, sources->ledger,
+                                      .lending = sources->lending};
+    if (sources->lending) {
+        statements->thread = lane_open_thread("statements");
+        statements->loop = lane_open_loop(loop);
+    }
     return statements;
 }
 
 void statements_close(struct statements *statements)
 {
     statements->alerts = NULL;
+    statements->is_closing = true;
+    g_clear_pointer(&statements->thread, lane_close);
+    g_clear_pointer(&statements->loop, lane_close);
     g_rc_box_release(statements);
 }
 
@@ -74,12 +90,18 @@ static void read_page(struct database *database, void *context)
     }
 }
 
+static bool is_reported(const struct closed_total *total)
+{
+    return total->named && total->amount &&
+           shape_period((uint32_t)total->place.shape) > PERIOD_HOUR;
+}
+
 /* Returns false if it was held back. */
 static bool report_total(struct statements *statements, const struct config *config,
                          const struct closed_total *total)
 {
     uint32_t shape = (uint32_t)total->place.shape, ends_at = (uint32_t)total->place.ends_at;
-    if (!total->named || !total->amount || shape_period(shape) <= PERIOD_HOUR)
+    if (!is_reported(total))
         return true;
     struct key_state state;
     inspect_key(statements->segment, &total->key, &state);
@@ -107,6 +129,7 @@ static bool report_total(struct statements *statements, const struct config *con
     alert.summary = summary;
     alert.figures[0] =
         (struct alert_figure){figure_names[limit->unit], (double)total->amount / scale};
+    alert.is_hosts_own = limit->flags & LIMIT_HOST_SCOPE;
     alert.once = once;
     alert.once_until = ends_at + 2 * LATEST_SECONDS;
     return alerts_raise(statements->alerts, &alert);
@@ -124,13 +147,60 @@ static void report_page(struct statements *statements)
     config_unref(config);
 }
 
-static void on_page_read(const struct ledger_answer *answer, void *context)
+static void end_page(void *context)
 {
     struct statements *statements = context;
-    if (statements->alerts && answer->result == 0)
+    if (statements->alerts)
         report_page(statements);
     g_clear_pointer(&statements->page, g_array_unref);
     g_rc_box_release(statements);
+}
+
+/* Redis keeps a period's counter for longer than it may take to be reported. */
+static bool add_other_hosts(struct statements *statements, struct closed_total *total)
+{
+    uint32_t shape = (uint32_t)total->place.shape;
+    if (!is_reported(total))
+        return true;
+    struct key_state state;
+    inspect_key(statements->segment, &total->key, &state);
+    const struct limit_state *quota = totals_limit_of(&state, shape);
+    if (!quota)
+        return true;
+    struct purse_state here = {.used = total->amount, .own_used = total->amount};
+    struct key_state closed = {
+        .policy = state.policy, .first_use_at = total->starts_at, .limit_count = 1};
+    closed.limits[0] =
+        (struct limit_state){quota->limit, here, here, .resets_at = (double)total->place.ends_at};
+    if (!lending_complete(statements->lending, &total->key, &closed, 1, NULL))
+        return false;
+    total->amount = shape_purse(shape) == SPILL_REJECT ? closed.limits[0].own.used
+                                                       : closed.limits[0].spill.used;
+    return true;
+}
+
+/* What is cut off the page is read again in a second. */
+static void complete_page(void *context)
+{
+    struct statements *statements = context;
+    guint count = 0;
+    while (
+        count < statements->page->len && !statements->is_closing &&
+        add_other_hosts(statements, &g_array_index(statements->page, struct closed_total, count)))
+        count++;
+    g_array_set_size(statements->page, count);
+    lane_post(statements->loop, end_page, statements);
+}
+
+static void on_page_read(const struct ledger_answer *answer, void *context)
+{
+    struct statements *statements = context;
+    if (answer->result)
+        g_array_set_size(statements->page, 0);
+    if (statements->thread && statements->page->len)
+        lane_post(statements->thread, complete_page, statements);
+    else
+        end_page(statements);
 }
 
 /* A new daemon goes over the last day again, and the marks keep it from reporting twice. */

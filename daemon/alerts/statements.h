@@ -2,13 +2,13 @@
  * limits when they change. */
 #pragma once
 
-#include "daemon/alerts/alerts.h"
+#include "daemon/alerts/lookout.h"
 #include "daemon/config/notify.h"
 
 struct statements;
 
-struct statements *statements_open(struct alerts *alerts, struct rules *rules,
-                                   struct segment *segment, struct ledger *ledger);
+struct statements *statements_open(struct ev_loop *loop, struct alerts *alerts,
+                                   const struct lookout_sources *sources);
 void statements_close(struct statements *statements);
 
 /* Reports on the next few quotas whose period has closed. Call it once a second. */

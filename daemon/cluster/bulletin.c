@@ -78,8 +78,8 @@ struct posting {
 
 bool bulletin_is_about_host(const struct alert *alert)
 {
-    return alert->kind == ALERT_TABLE_FULL || alert->kind == ALERT_PERIOD_REPORT ||
-           alert->kind == ALERT_ANOMALY || (alert->kind == ALERT_BAN && !alert->key) ||
+    return alert->is_hosts_own || alert->kind == ALERT_TABLE_FULL || alert->kind == ALERT_ANOMALY ||
+           (alert->kind == ALERT_BAN && !alert->key) ||
            (alert->quota && alert->quota->limit->flags & LIMIT_HOST_SCOPE);
 }
 
@@ -89,7 +89,7 @@ static bool is_raised_by_several(const struct alert *alert)
            (!bulletin_is_about_host(alert) &&
             (alert->kind == ALERT_THRESHOLD || alert->kind == ALERT_FORECAST ||
              alert->kind == ALERT_DOWNGRADE || alert->kind == ALERT_BAN ||
-             alert->kind == ALERT_ATTACK));
+             alert->kind == ALERT_ATTACK || alert->kind == ALERT_PERIOD_REPORT));
 }
 
 /* A threshold comes again when a top-up, a reset or a new amount has changed its quota. */

@@ -1,9 +1,13 @@
 """Alerts across the hosts of a cluster."""
 
+import time
+
 import pytest
 from harness import eventually
-from harness.books import tokens
+from harness.books import tokens, used
 from harness.receivers import Webhook
+
+RAISED = 'slotgate_alerts_total{kind="period_report"}'
 
 
 @pytest.fixture
@@ -106,3 +110,22 @@ def test_attack_mode_begins_and_ends_on_every_host_with_one_alert_each(cluster, 
     eventually(lambda: len(sent(webhook, "attack")) > 1)
     drain(cluster, webhook)
     assert [each["severity"] for each in sent(webhook, "attack")] == ["critical", "info"]
+
+
+@pytest.mark.slow
+def test_a_period_is_reported_once_with_all_hosts_usage(cluster, webhook):
+    before_midnight = 86400 - time.time() % 86400 - 600
+    cluster.start(
+        f"""user = {{ limits = ( {{ quota = "1000 tokens/day"; }} ); }};
+            alerts = {{ on = "period_report"; webhook = "{webhook.url}"; }};""",
+        skews=[before_midnight] * 3,
+    )
+    for host, amount in zip(cluster, (100, 20, 3)):
+        assert host.worker().consume(user="ann", usage=tokens(amount))
+    eventually(lambda: all(used(host, "user", "ann") == [123] for host in cluster))
+    for host in cluster:
+        host.clock.advance(900)
+    eventually(lambda: all(host.metrics()[RAISED] for host in cluster))
+    drain(cluster, webhook)
+    (report,) = sent(webhook, "period_report")
+    assert report["summary"].startswith("user ann used 123 tokens of its quota")
