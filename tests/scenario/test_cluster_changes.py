@@ -219,6 +219,20 @@ def test_cooldowns_and_blocks_end_together_though_clocks_differ(cluster):
 
 
 @pytest.mark.slow
+def test_a_frozen_redis_does_not_hold_up_a_block(cluster):
+    first, second = cluster.start(CONFIG, hosts=2)
+    worker = first.worker()
+    first.command("credit", "user", "ann", "1 tokens")
+    cluster.redis.freeze()
+    with ThreadPoolExecutor() as pool:
+        answer = pool.submit(first.json, "block", "user", "ann")
+        eventually(lambda: worker.check(user="ann").result == "blocked", seconds=0.7)
+    assert "in force on this host" in answer.result()["warning"]
+    cluster.redis.thaw()
+    eventually(lambda: (record(second, "user", "ann") or {}).get("blocked"))
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["flush", "rollback", "eviction"])
 def test_redis_is_refilled_and_nothing_is_undone(cluster, fault):
     first, second, third = cluster.start(CONFIG)
