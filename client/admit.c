@@ -33,15 +33,27 @@ static int conclude(struct call *call, int result, slotgate_decision *decision)
     return result;
 }
 
-/* Runs the call that call_start has set up, again if the policy changes under it. A thread's
- * worker stays where it is. */
+/* What the new segment has of a lease that was opened too late in the old one. */
+static void discard_lease(struct worker *worker, uint64_t serial)
+{
+    struct lease lease;
+    if (lease_find(worker, serial, &lease) && lease.state.owner == worker->identity &&
+        (lease.state.phase == PHASE_OPENING || lease.state.phase == PHASE_OPEN))
+        lease_abort(worker, &lease, lease.state.hold_count);
+}
+
+/* Runs the call that call_start has set up, again if the policy changes or the segment moves under
+ * it. A thread's worker stays where it is. */
 static int decide(slotgate *gate, struct call *call)
 {
     int result;
-    while (unlikely((result = call_decide(call)) == CALL_OUTDATED)) {
+    while (unlikely((result = call_decide(call)) == CALL_OUTDATED) ||
+           worker_is_sealed_out(call->worker)) {
         worker_leave(call->worker);
-        if (!gate_enter(gate))
+        if (!gate_enter_slowly(gate))
             return SLOTGATE_ERROR_NO_SEGMENT;
+        if (result == 0 && call->mode != CALL_CHECK)
+            discard_lease(call->worker, call->lease.serial);
     }
     return result;
 }
@@ -88,12 +100,13 @@ static void issue_ticket(const struct call *call, struct ticket *ticket)
     ticket->standing = TICKET_OPEN;
     ticket->updated = false;
     ticket->segment_id = call->worker->policy->geometry.segment_id;
-    ticket->serial = call->lease.record->serial;
+    ticket->serial = call->lease.serial;
     ticket->channel_serial = 0;
     ticket->channel_tag = call_has(call, ROLE_CHANNEL) ? call->parties[ROLE_CHANNEL].tag : 0;
     ticket->ttl_ns = call_ttl_ns(call->request);
     ticket->requests = call_requests(call);
-    ticket->estimate = call->lease.record->usage[0];
+    ticket->estimate =
+        (struct lease_usage){call->counts.input, call->counts.output, call->cost_nanodollars};
     ticket->noted = (struct token_counts){.input = ticket->estimate.input_tokens,
                                           .output = ticket->estimate.output_tokens};
     ticket->price.step_count = price ? price->step_count : 0;
@@ -136,7 +149,7 @@ int slotgate_acquire(slotgate *gate, const slotgate_request *request, slotgate_d
 static int move_lease(struct call *call, struct ticket *ticket)
 {
     struct worker *worker = call->worker;
-    uint64_t new_serial = call->lease.record->serial;
+    uint64_t new_serial = call->lease.serial;
     struct lease lease;
     bool is_open = ticket_find(worker, ticket, ticket->serial, &lease);
     if (is_open) {
@@ -197,14 +210,8 @@ int slotgate_reroute(slotgate *gate, slotgate_lease *lease, const slotgate_reque
     return result;
 }
 
-int slotgate_cooldown(slotgate *gate, slotgate_text channel, uint32_t duration_ms)
+static int cool(struct worker *worker, slotgate_text channel, uint32_t duration_ms)
 {
-    if (!channel.data || channel.size > SLOTGATE_TEXT_MAX)
-        return error_set(SLOTGATE_ERROR_INVALID, "a cooldown needs a channel of at most %d bytes",
-                         SLOTGATE_TEXT_MAX);
-    struct worker *worker = gate_enter(gate);
-    if (!worker)
-        return SLOTGATE_ERROR_NO_SEGMENT;
     struct party party = {.tier = TIER_CHANNEL, .text = channel};
     party.tag = policy_hash(worker->policy, channel.data, channel.size);
     worker_guard(worker, ROLE_CHANNEL, party.tag);
@@ -216,4 +223,17 @@ int slotgate_cooldown(slotgate *gate, slotgate_text channel, uint32_t duration_m
             break;
     worker_leave(worker);
     return memory ? 0 : SLOTGATE_FULL;
+}
+
+int slotgate_cooldown(slotgate *gate, slotgate_text channel, uint32_t duration_ms)
+{
+    if (!channel.data || channel.size > SLOTGATE_TEXT_MAX)
+        return error_set(SLOTGATE_ERROR_INVALID, "a cooldown needs a channel of at most %d bytes",
+                         SLOTGATE_TEXT_MAX);
+    for (struct worker *worker = gate_enter(gate); worker; worker = gate_enter_slowly(gate)) {
+        int result = cool(worker, channel, duration_ms);
+        if (!worker_is_sealed_out(worker))
+            return result;
+    }
+    return SLOTGATE_ERROR_NO_SEGMENT;
 }

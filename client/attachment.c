@@ -45,6 +45,8 @@ static int read_signpost(const char *socket_path, struct attachment *found)
     found->owner = status.st_uid;
     (void)snprintf(found->path, sizeof found->path, SEGMENT_FOLDER "%s", name);
     (void)snprintf(found->policy_path, sizeof found->policy_path, "%s" POLICY_SUFFIX, found->path);
+    (void)snprintf(found->workers_path, sizeof found->workers_path, "%s" WORKERS_SUFFIX,
+                   found->path);
     return 0;
 }
 
@@ -123,7 +125,8 @@ static int map_segment(struct attachment *attachment)
     if (policy) {
         const struct geometry *geometry = &policy->geometry;
         attachment->inode = status.st_ino;
-        attachment->id = geometry->segment_id;
+        attachment->segment_id = geometry->segment_id;
+        attachment->file_id = geometry->file_id;
         attachment->mapped_bytes = geometry->mapped_bytes;
         attachment->backed_bytes =
             attachment->in_daemon ? geometry->backed_bytes : geometry->mapped_bytes;
@@ -141,8 +144,9 @@ static int finish_opening(const struct attachment *found, struct attachment **at
         return error_set(SLOTGATE_ERROR_SYSTEM, "out of memory");
     **attachment = *found;
     int result = map_segment(*attachment);
-    if (result == 0 && !found->in_daemon && (*attachment)->header->id != (*attachment)->id)
-        result = error_set(SLOTGATE_ERROR_NO_SEGMENT, "%s is being replaced", found->path);
+    if (result == 0 && !found->in_daemon &&
+        (*attachment)->header->file_id != (*attachment)->file_id)
+        result = error_set(ATTACHMENT_IN_FLUX, "%s is being replaced", found->path);
     if (result < 0) {
         attachment_close(*attachment);
         *attachment = NULL;
@@ -157,11 +161,13 @@ int attachment_open(const char *socket_path, struct attachment **attachment)
     return result < 0 ? result : finish_opening(&found, attachment);
 }
 
-int attachment_open_own(const char *path, const char *policy_path, struct attachment **attachment)
+int attachment_open_own(const char *path, const char *policy_path, const char *workers_path,
+                        struct attachment **attachment)
 {
     struct attachment found = {.owner = geteuid(), .in_daemon = true};
     (void)snprintf(found.path, sizeof found.path, "%s", path);
     (void)snprintf(found.policy_path, sizeof found.policy_path, "%s", policy_path);
+    (void)snprintf(found.workers_path, sizeof found.workers_path, "%s", workers_path);
     return finish_opening(&found, attachment);
 }
 
@@ -185,7 +191,7 @@ int attachment_refresh(const struct attachment *attachment, struct worker *worke
     uint32_t serial = atomic_load(&attachment->header->policy_serial);
     if (!worker->policy || (int32_t)(serial - worker->policy->serial) > 0) {
         const struct policy *policy = map_policy(attachment);
-        if (policy && policy->geometry.segment_id != attachment->id) {
+        if (policy && policy->geometry.file_id != attachment->file_id) {
             unmap_policy(policy);
             return error_set(SLOTGATE_ERROR_NO_SEGMENT, "%s is being replaced", attachment->path);
         }
@@ -232,7 +238,7 @@ static int lock_any_record(const struct attachment *attachment, int file)
                      "%u threads are attached, which is the most there can be", room);
 }
 
-static void take_record(struct attachment *attachment, struct worker *worker, uint32_t index)
+static void sit_at(struct attachment *attachment, struct worker *worker, uint32_t index)
 {
     struct segment_header *header = attachment->header;
     for (uint32_t count = atomic_load(&header->worker_count);
@@ -241,10 +247,31 @@ static void take_record(struct attachment *attachment, struct worker *worker, ui
     worker->header = header;
     worker->record = &header->workers[index];
     worker->backed_bytes = &attachment->backed_bytes;
-    worker->identity =
-        worker_identity(index, atomic_fetch_add(&worker->record->incarnation, 1) + 1);
     worker_leave(worker);
     atomic_store(&worker->record->in_daemon, attachment->in_daemon);
+}
+
+/* The copy of the record is out of date only if the thread attached as the segment was moving. */
+int attachment_follow(struct attachment *attachment, struct worker *worker)
+{
+    struct worker moved = *worker;
+    moved.policy = NULL;
+    int result = attachment_refresh(attachment, &moved);
+    if (result < 0)
+        return result;
+    sit_at(attachment, &moved, worker->identity % WORKERS_MAX);
+    atomic_store(&moved.record->incarnation, worker->identity / WORKERS_MAX);
+    atomic_store(&moved.record->attached, true);
+    unmap_policy(worker->policy);
+    *worker = moved;
+    return 0;
+}
+
+static void take_record(struct attachment *attachment, struct worker *worker, uint32_t index)
+{
+    sit_at(attachment, worker, index);
+    worker->identity =
+        worker_identity(index, atomic_fetch_add(&worker->record->incarnation, 1) + 1);
     atomic_store(&worker->record->attached, true);
     clock_start(&worker->clock, worker->policy->geometry.ns_per_cycle);
     /* A simulation must come out the same each time. */
@@ -258,16 +285,17 @@ int attachment_join(struct attachment *attachment, struct worker *worker, void *
 {
     struct stat status = {0};
     *worker = (struct worker){0};
-    int file = open_checked(attachment, attachment->path, O_RDWR, &status);
+    int file = open_checked(attachment, attachment->workers_path, O_RDWR, &status);
     if (file < 0)
         return file;
-    int index = status.st_ino != attachment->inode
+    int index = stat(attachment->path, &status) != 0 ? cannot("open", attachment->path)
+                : status.st_ino != attachment->inode
                     ? error_set(SLOTGATE_ERROR_NO_SEGMENT, "%s was replaced", attachment->path)
                     : attachment_refresh(attachment, worker);
     if (index == 0)
         index = lock_any_record(attachment, file);
     if (index >= 0 && (*lock = mmap(NULL, 1, PROT_NONE, MAP_SHARED, file, 0)) == MAP_FAILED)
-        index = cannot("map", attachment->path);
+        index = cannot("map", attachment->workers_path);
     if (index >= 0) {
         madvise(*lock, 1, MADV_DONTFORK);
         take_record(attachment, worker, (uint32_t)index);

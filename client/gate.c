@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "client/error.h"
@@ -13,6 +14,10 @@
 /* A daemon silent for this long may have been restarted on a new segment. */
 #define SILENCE_NS (2 * NS_PER_SECOND)
 #define PROBE_INTERVAL_NS NS_PER_SECOND
+/* A daemon that is moving the segment, and has been silent for this long, is given up on. */
+#define MOVE_SILENCE_NS NS_PER_SECOND
+#define MOVE_POLL_NS 200000
+enum { OPENING_TRIES = 50 };
 
 struct thread_link {
     struct gate_thread *thread;
@@ -87,6 +92,11 @@ static bool attach(slotgate *gate, struct gate_thread *thread)
     struct attachment *attachment = atomic_load(&gate->attachment);
     if (thread->attachment == attachment)
         return attachment_refresh(attachment, &thread->worker) == 0;
+    if (thread->attachment && thread->attachment->segment_id == attachment->segment_id) {
+        bool has_followed = attachment_follow(attachment, &thread->worker) == 0;
+        thread->attachment = has_followed ? attachment : thread->attachment;
+        return has_followed;
+    }
     detach(thread);
     if (attachment_join(attachment, &thread->worker, &thread->lock) < 0)
         return false;
@@ -118,20 +128,70 @@ static bool is_time_to_probe(struct gate_thread *thread)
     return true;
 }
 
+static void pause_for_move(void)
+{
+    nanosleep(&(struct timespec){0, MOVE_POLL_NS}, NULL);
+}
+
+/* Waits while a daemon moves the segment. If that daemon is lost before it has sent the workers
+ * across, they open the old segment again; if just after, they must wait for the next one. */
+static bool wait_out_move(slotgate *gate)
+{
+    struct clock clock;
+    clock_start(&clock, 0);
+    for (;; pause_for_move()) {
+        struct attachment *attachment = atomic_load(&gate->attachment);
+        struct segment_header *header = attachment->header;
+        uint32_t stage = atomic_load(&header->move_stage);
+        if (stage == MOVE_NONE)
+            return true;
+        if ((stage == MOVE_DONE && follow_new_segment(gate)) ||
+            attachment != atomic_load(&gate->attachment) ||
+            clock_renew(&clock) - atomic_load(&header->heartbeat_ns) + MOVE_SILENCE_NS <
+                2 * MOVE_SILENCE_NS)
+            continue;
+        if (stage == MOVE_DONE)
+            return !error_set(SLOTGATE_ERROR_NO_SEGMENT,
+                              "%s is being moved; start slotgated to finish that",
+                              attachment->path);
+        atomic_compare_exchange_strong(&header->move_stage, &stage, MOVE_NONE);
+    }
+}
+
+static bool is_moving(slotgate *gate)
+{
+    const struct attachment *attachment = atomic_load(&gate->attachment);
+    return !attachment->in_daemon && atomic_load(&attachment->header->move_stage) != MOVE_NONE;
+}
+
+static bool attach_to_newest(slotgate *gate, struct gate_thread *thread)
+{
+    bool attached = attach(gate, thread);
+    if ((attached && !is_time_to_probe(thread)) || !follow_new_segment(gate))
+        return attached;
+    if (!attach(gate, thread))
+        return false;
+    worker_read_clock(&thread->worker);
+    return true;
+}
+
 struct worker *gate_enter_slowly(slotgate *gate)
 {
     gate_last.gate_serial = 0;
     struct gate_thread *thread = own_thread(gate);
-    if (!thread)
-        return NULL;
-    bool attached = attach(gate, thread);
-    if ((!attached || is_time_to_probe(thread)) && follow_new_segment(gate)) {
-        attached = attach(gate, thread);
-        if (attached)
-            worker_read_clock(&thread->worker);
-    }
+    bool attached;
+    do {
+        if (!thread || (is_moving(gate) && !wait_out_move(gate)))
+            return NULL;
+        attached = attach_to_newest(gate, thread);
+    } while (is_moving(gate));
     if (!attached)
         return NULL;
+    /* After a move that was given up. */
+    uint32_t none = 0;
+    if (!thread->worker.wary && !atomic_load(&thread->worker.header->revision))
+        atomic_compare_exchange_strong(&thread->worker.header->revision, &none,
+                                       thread->worker.revision);
     gate_last = (struct gate_cache){gate->serial, thread};
     return &thread->worker;
 }
@@ -139,12 +199,13 @@ struct worker *gate_enter_slowly(slotgate *gate)
 struct worker *gate_enter_for_lease(slotgate *gate)
 {
     struct worker *worker = gate_enter(gate);
-    struct gate_thread *thread = likely(worker) ? NULL : own_thread(gate);
-    if (thread && thread->attachment) {
-        worker = &thread->worker;
-        worker_read_clock(worker);
-    }
-    return worker;
+    if (likely(worker && !worker_is_sealed_out(worker)) || (worker = gate_enter_slowly(gate)))
+        return worker;
+    struct gate_thread *thread = own_thread(gate);
+    if (!thread || !thread->attachment || worker_is_sealed_out(&thread->worker))
+        return NULL;
+    worker_read_clock(&thread->worker);
+    return &thread->worker;
 }
 
 static int open_on(struct attachment *attachment, const char *socket_path, slotgate **result)
@@ -174,13 +235,19 @@ int slotgate_open(const char *socket_path, slotgate **gate)
         snprintf(absolute, sizeof absolute, "%s/%s", folder, socket_path) > 0)
         socket_path = absolute;
     int result = attachment_open(socket_path, &attachment);
+    for (int tries = 0; result == ATTACHMENT_IN_FLUX && tries < OPENING_TRIES; tries++) {
+        pause_for_move();
+        result = attachment_open(socket_path, &attachment);
+    }
+    result = result == ATTACHMENT_IN_FLUX ? SLOTGATE_ERROR_NO_SEGMENT : result;
     return result < 0 ? result : open_on(attachment, socket_path, gate);
 }
 
-int gate_open_own(const char *path, const char *policy_path, slotgate **gate)
+int gate_open_own(const char *path, const char *policy_path, const char *workers_path,
+                  slotgate **gate)
 {
     struct attachment *attachment;
-    int result = attachment_open_own(path, policy_path, &attachment);
+    int result = attachment_open_own(path, policy_path, workers_path, &attachment);
     return result < 0 ? result : open_on(attachment, "", gate);
 }
 

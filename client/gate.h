@@ -55,5 +55,6 @@ const char *gate_socket_path(const slotgate *gate);
 int *gate_connection(slotgate *gate);
 
 /* For the daemon: a gate on files that may have no name yet, whose workers are wary. */
-int gate_open_own(const char *path, const char *policy_path, slotgate **gate);
+int gate_open_own(const char *path, const char *policy_path, const char *workers_path,
+                  slotgate **gate);
 struct attachment *gate_attachment(slotgate *gate);

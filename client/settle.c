@@ -82,13 +82,14 @@ static int update_ticket(slotgate *gate, const struct ticket *ticket,
 {
     if (ticket->standing != TICKET_OPEN)
         return ticket_closed_error();
-    struct worker *worker = gate_enter_for_lease(gate);
-    if (!worker)
-        return SLOTGATE_ERROR_NO_SEGMENT;
-    bool updated = update_record(worker, ticket, ticket->serial, usage);
-    update_record(worker, ticket, ticket->channel_serial, usage);
-    worker_leave(worker);
-    return updated ? 0 : ticket_closed_error();
+    for (struct worker *worker; (worker = gate_enter_for_lease(gate));) {
+        bool updated = update_record(worker, ticket, ticket->serial, usage);
+        update_record(worker, ticket, ticket->channel_serial, usage);
+        worker_leave(worker);
+        if (!worker_is_sealed_out(worker))
+            return updated ? 0 : ticket_closed_error();
+    }
+    return SLOTGATE_ERROR_NO_SEGMENT;
 }
 
 int slotgate_renew(slotgate *gate, slotgate_lease *lease)
@@ -125,22 +126,37 @@ int slotgate_update(slotgate *gate, slotgate_lease *lease, const slotgate_usage 
     return result < 0 ? result : usage_to_counts(&whole, &ticket->noted);
 }
 
-/* Ends one record, or has the daemon correct it if it has expired. */
+static uint64_t expiry_of(const struct worker *worker, uint64_t serial)
+{
+    return lease_at(worker, lease_index_of(serial)).record->expires_at_ns;
+}
+
+/* Ends one record, or has the daemon correct it if it has expired. One that was ended too late in a
+ * segment that has moved is ended again. If it is not open then, and cannot have expired, the first
+ * end was copied. */
 static int settle_record(slotgate *gate, const struct ticket *ticket, uint64_t serial,
                          const struct lease_usage *usage)
 {
-    struct worker *worker = gate_enter_for_lease(gate);
-    if (!worker)
-        return SLOTGATE_ERROR_NO_SEGMENT;
-    bool ended = ticket_end_record(worker, ticket, serial, usage);
-    worker_leave(worker);
-    if (likely(ended) || !usage)
+    struct worker *worker;
+    uint64_t sure_until = 0;
+    bool ended, has_ended = false;
+    for (;;) {
+        if (!(worker = gate_enter_for_lease(gate)))
+            return SLOTGATE_ERROR_NO_SEGMENT;
+        has_ended |= ended = ticket_end_record(worker, ticket, serial, usage);
+        worker_leave(worker);
+        if (!worker_is_sealed_out(worker))
+            break;
+        sure_until = ended ? expiry_of(worker, serial) : sure_until;
+    }
+    if (likely(ended) || !usage || worker->now < sure_until)
         return 0;
     slotgate_usage late = {.input_tokens = usage->input_tokens,
                            .output_tokens = usage->output_tokens,
                            .cost_nanodollars = usage->cost_nanodollars,
                            .has_cost = true};
-    return consume_lease(gate, ticket->segment_id, serial, &late);
+    int result = consume_lease(gate, ticket->segment_id, serial, &late);
+    return has_ended && result == SLOTGATE_ERROR_CLOSED ? 0 : result;
 }
 
 static int settle_ticket(slotgate *gate, struct ticket *ticket, const struct lease_usage *usage)

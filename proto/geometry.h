@@ -31,7 +31,9 @@ struct table {
 };
 
 struct geometry {
-    uint64_t segment_id;
+    uint64_t segment_id; /* it stays when the contents move to another file */
+    uint64_t file_id;
+    uint64_t layout;       /* the version of the daemon's rules for sizing and placing the pools */
     uint64_t mapped_bytes; /* address space that every process sets aside for growth */
     _Atomic uint64_t backed_bytes;
     uint64_t ns_per_cycle; /* of the CPU's counter, times 2^32; 0 where it cannot be trusted */

@@ -5,10 +5,12 @@
 #include "proto/key.h"
 #include "proto/word.h"
 
-/* "SLOTGT" and the layout's version. The policy file carries it too. */
-#define SEGMENT_SIGNATURE UINT64_C(0x534c4f5447540001)
+/* "SLOTGT" and the version of these structs. The other files carry it too. */
+#define SEGMENT_SIGNATURE UINT64_C(0x534c4f5447540002)
 #define SEGMENT_FOLDER "/dev/shm"
 #define POLICY_SUFFIX ".policy"
+/* Attached threads hold locks on this file, which stays when the segment moves. */
+#define WORKERS_SUFFIX ".workers"
 /* Beside the socket, this file holds the segment's name, and stays while the daemon is down. */
 #define SIGNPOST_SUFFIX ".segment"
 
@@ -186,7 +188,7 @@ union lease_state {
     };
 };
 
-/* One attached thread. It holds an open-file lock on the segment's byte of the same index. */
+/* One attached thread. It holds an open-file lock on the workers' file, at the same index. */
 struct worker_record {
     _Alignas(64) _Atomic uint32_t hazard_mask; /* which hazards are set; 0 between calls */
     _Atomic segment_ref lease_hazard;
@@ -222,8 +224,16 @@ struct refusal_counts {
     _Atomic uint64_t shadowed[TIER_COUNT][REASON_COUNT];
 };
 
+/* How far a daemon has got with moving the segment's contents to a new one. */
+enum move_stage {
+    MOVE_NONE,
+    MOVE_STOPPING, /* no call begins */
+    MOVE_SEALED,   /* what a call writes from here on may not be copied */
+    MOVE_DONE,
+};
+
 struct segment_header {
-    uint64_t signature, id;
+    uint64_t signature, file_id;
     _Atomic uint32_t revision, policy_serial;
     /* In a cluster: when loans of rates, windows and seats lapse, and the host's part of every
      * limit that needs no loan, always and while it is cut off. */
@@ -231,6 +241,7 @@ struct segment_header {
     _Atomic uint32_t reserve_per_million, overdraft_per_million;
     _Atomic uint64_t lending_until_ns; /* the host is cut off from then on */
     _Atomic uint32_t is_rebuilding;
+    _Atomic uint32_t move_stage;
     _Alignas(64) _Atomic uint64_t heartbeat_ns;
     _Atomic uint32_t sample_interval_ns;
     _Atomic uint32_t worker_count;     /* records ever used */

@@ -339,5 +339,5 @@ __attribute__((flatten)) int express_check(struct worker *worker, const slotgate
         stops[STOP_GLOBAL].pace.slot = guess_global(worker);
     int result = decide(worker, stops, request, decision);
     worker_leave(worker);
-    return result;
+    return worker_is_sealed_out(worker) ? EXPRESS_DECLINED : result;
 }

@@ -69,7 +69,7 @@ static bool claim_record(struct worker *worker, struct lease *lease)
         /* The state has only the low bits of the count of uses, and a kill here skips one. */
         uint64_t uses = lease->record->serial >> LEASE_INDEX_BITS;
         uses += lease_index_of(claimed.generation - uses);
-        lease->record->serial = uses << LEASE_INDEX_BITS | index;
+        lease->record->serial = lease->serial = uses << LEASE_INDEX_BITS | index;
         lease->record->more = 0;
         return true;
     }

@@ -10,6 +10,7 @@ struct lease {
     _Atomic uint64_t *state_word;
     struct lease_record *record;
     union lease_state state; /* as last seen */
+    uint64_t serial;         /* of one that this thread has claimed */
 };
 
 /* Walks a lease's holds, through its extensions. */

@@ -94,6 +94,12 @@ static inline bool worker_is_behind(const struct worker *worker)
     return ahead && ahead < REVISION_MASK / 2 && !worker->wary;
 }
 
+/* After a call's last write: whether it may be missing from the segment that replaces this one. */
+static inline bool worker_is_sealed_out(const struct worker *worker)
+{
+    return unlikely(atomic_load(&worker->header->move_stage) >= MOVE_SEALED);
+}
+
 static inline uint64_t worker_unix_ns(const struct worker *worker)
 {
     return worker->now + worker->clock.unix_offset_ns;

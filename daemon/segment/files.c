@@ -10,6 +10,9 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+/* A segment that is being filled, to replace the one without it. */
+#define NEXT_SUFFIX ".next"
+
 enum { NAME_LENGTH_MAX = 200, DERIVED_DIGITS = 12, MIB = 1 << 20 };
 
 static bool fail(GError **error, const char *what, const char *path)
@@ -106,6 +109,62 @@ static bool refuse_adoption(const struct segment *segment, const char *fault, GE
     return false;
 }
 
+static bool rename_next(const struct segment *segment, const char *suffix, GError **error)
+{
+    g_autofree char *next = g_strconcat(segment->path, NEXT_SUFFIX, suffix, NULL);
+    g_autofree char *path = g_strconcat(segment->path, suffix, NULL);
+    return rename(next, path) == 0 || (*suffix && errno == ENOENT) || fail(error, "replace", path);
+}
+
+/* The segment goes last, so that it shows whether the policy has gone too. */
+bool files_promote_next(const struct segment *segment, GError **error)
+{
+    return rename_next(segment, POLICY_SUFFIX, error) && rename_next(segment, "", error);
+}
+
+void files_remove_next(const struct segment *segment)
+{
+    g_autofree char *path = g_strconcat(segment->path, NEXT_SUFFIX, NULL);
+    g_autofree char *policy_path = g_strconcat(path, POLICY_SUFFIX, NULL);
+    unlink(path);
+    unlink(policy_path);
+}
+
+/* Finishes or undoes the move of a daemon that was killed. */
+static bool clear_up_move(const struct segment *segment, GError **error)
+{
+    g_autofree char *next_path = g_strconcat(segment->path, NEXT_SUFFIX, NULL);
+    uint32_t stage = MOVE_NONE;
+    int file = open_own(segment->path, 0, NULL), next = open_own(next_path, 0, NULL);
+    bool is_done =
+        next >= 0 &&
+        pread(file, &stage, sizeof stage, offsetof(struct segment_header, move_stage)) > 0 &&
+        stage == MOVE_DONE;
+    close(file);
+    close(next);
+    if (is_done)
+        return files_promote_next(segment, error);
+    files_remove_next(segment);
+    return true;
+}
+
+static bool adopt_workers(struct segment *segment, GError **error)
+{
+    g_autofree char *path = g_strconcat(segment->path, WORKERS_SUFFIX, NULL);
+    if ((segment->workers_file = open_own(path, 0, NULL)) < 0)
+        return refuse_adoption(segment, "has lost its workers' file", error);
+    return share(segment, segment->workers_file, 0660, error);
+}
+
+static bool create_files(struct segment *segment, GError **error)
+{
+    static const uint64_t signature = SEGMENT_SIGNATURE;
+    return (segment->file = create_unnamed(segment, 0660, error)) >= 0 &&
+           (segment->workers_file = create_unnamed(segment, 0660, error)) >= 0 &&
+           (write(segment->workers_file, &signature, sizeof signature) == sizeof signature ||
+            fail(error, "create", segment->path));
+}
+
 static bool adopt(struct segment *segment, GError **error)
 {
     g_autofree char *policy_path = g_strconcat(segment->path, POLICY_SUFFIX, NULL);
@@ -126,17 +185,35 @@ static bool adopt(struct segment *segment, GError **error)
         return fail(error, "map", policy_path);
     segment->policy = policy;
     segment->adopted = true;
-    return share(segment, segment->file, 0660, error) &&
+    return adopt_workers(segment, error) && share(segment, segment->file, 0660, error) &&
            files_back(segment, head.geometry.backed_bytes, 0, error);
 }
 
 bool files_open(struct segment *segment, GError **error)
 {
-    if (segment->path && !take_lock(segment, error))
+    if (segment->path && !(take_lock(segment, error) && clear_up_move(segment, error)))
         return false;
     if (segment->path && access(segment->path, F_OK) == 0)
         return adopt(segment, error);
-    return (segment->file = create_unnamed(segment, 0660, error)) >= 0;
+    return create_files(segment, error);
+}
+
+bool files_open_next(struct segment *next, GError **error)
+{
+    next->path = g_strconcat(next->predecessor->path, NEXT_SUFFIX, NULL);
+    next->workers_file = fcntl(next->predecessor->workers_file, F_DUPFD_CLOEXEC, 0);
+    return (next->workers_file >= 0 || fail(error, "create", next->path)) &&
+           (next->file = create_unnamed(next, 0660, error)) >= 0;
+}
+
+/* Workers keep it mapped, so only this gives its memory back. The first page says that it has
+ * moved. */
+void files_empty_left(struct segment *segment)
+{
+    fallocate(segment->left_file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, sysconf(_SC_PAGESIZE),
+              lseek(segment->left_file, 0, SEEK_END));
+    close(segment->left_file);
+    segment->left_file = -1;
 }
 
 static bool allocate(int file, uint64_t bytes, uint64_t bytes_to_leave, GError **error)
@@ -206,10 +283,23 @@ bool files_install_policy(struct segment *segment, int file, GError **error)
     return segment->policy_file >= 0 || fail(error, "keep the policy of", segment->path);
 }
 
+bool files_name_next(struct segment *next, GError **error)
+{
+    return give_name(next->file, next->path, error);
+}
+
+static bool name_files(const struct segment *segment, GError **error)
+{
+    g_autofree char *workers_path = g_strconcat(segment->path, WORKERS_SUFFIX, NULL);
+    unlink(workers_path);
+    return give_name(segment->workers_file, workers_path, error) &&
+           give_name(segment->file, segment->path, error);
+}
+
 bool files_announce(struct segment *segment, GError **error)
 {
     g_autofree char *line = g_strconcat(segment->name, "\n", NULL);
-    if (!segment->adopted && !give_name(segment->file, segment->path, error))
+    if (!segment->adopted && !name_files(segment, error))
         return false;
     return g_file_set_contents_full(segment->signpost_path, line, -1,
                                     G_FILE_SET_CONTENTS_CONSISTENT, 0644, error) &&

@@ -2,6 +2,7 @@
 #include "daemon/segment/keeper.h"
 
 #include "daemon/log.h"
+#include "daemon/segment/files.h"
 #include "daemon/segment/reap.h"
 #include "daemon/segment/room.h"
 #include "daemon/segment/sweep.h"
@@ -10,6 +11,7 @@
 #define REAP_INTERVAL_NS (100 * NS_PER_MS)
 #define PROBE_INTERVAL_NS (300 * NS_PER_MS)
 #define GROWTH_RETRY_NS (10 * NS_PER_SECOND)
+#define LEFT_SEGMENT_STAYS_NS (2 * NS_PER_SECOND) /* for the calls still in it */
 #define RETIRED_POLICY_STAYS_NS NS_PER_SECOND
 #define PRESSURE_LASTS_NS NS_PER_SECOND
 /* A table at its capacity is 83% full. */
@@ -116,6 +118,8 @@ void keeper_round(struct keeper *keeper)
     struct segment *segment = keeper->segment;
     struct worker *worker = segment_worker(segment);
     beat(keeper, worker);
+    if (segment->left_file >= 0 && worker->now >= segment->left_at + LEFT_SEGMENT_STAYS_NS)
+        files_empty_left(segment);
     if (worker->now >= keeper->probe_at) {
         keeper->probe_at = worker->now + PROBE_INTERVAL_NS;
         reap_workers(segment);

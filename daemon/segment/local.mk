@@ -12,3 +12,5 @@ daemon_libdaemon_la_SOURCES += daemon/segment/carry.c daemon/segment/carry.h
 daemon_libdaemon_la_SOURCES += daemon/segment/bell.c daemon/segment/bell.h
 daemon_libdaemon_la_SOURCES += daemon/segment/shares.c daemon/segment/shares.h daemon/segment/share_search.c
 daemon_libdaemon_la_SOURCES += daemon/segment/cooldown.c daemon/segment/cooldown.h
+daemon_libdaemon_la_SOURCES += daemon/segment/copy.c daemon/segment/copy.h
+daemon_libdaemon_la_SOURCES += daemon/segment/move.c daemon/segment/move.h

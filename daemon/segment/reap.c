@@ -8,12 +8,12 @@ void reap_workers(struct segment *segment)
 {
     for (uint32_t i = 0; i < segment_worker_count(segment->header); i++) {
         struct worker_record *record = &segment->header->workers[i];
-        if (!record->attached || !attachment_lock_record(segment->file, i, true))
+        if (!record->attached || !attachment_lock_record(segment->workers_file, i, true))
             continue;
         record->hazard_mask = 0;
         record->lease_hazard = 0;
         record->attached = false;
-        attachment_lock_record(segment->file, i, false);
+        attachment_lock_record(segment->workers_file, i, false);
     }
 }
 

@@ -23,6 +23,7 @@ enum {
     PAGE_BYTES = 4096,
     HUGE_PAGE_BYTES = 2 << 20,
     MAPPED_GROWTH = 8,
+    RESIZE_FACTOR = 2,
     KEYS_PER_BUCKET = 2,
     BUCKETS_LEAST = 16384, /* chains never split, so leave some for a later, larger capacity */
     SPARE_KEYS = 16,
@@ -210,8 +211,8 @@ static bool check_bounds(const struct geometry *geometry, bool planned, GError *
     g_set_error(error, SEGMENT_ERROR, 0,
                 geometry->mapped_bytes == MAPPED_BYTES_MOST
                     ? "a segment holds at most 64 GiB and 16 million leases: lower `capacity`"
-                    : "this segment cannot grow that far: lower `capacity`, or stop slotgated and "
-                      "remove the segment, which keeps quotas and restarts rates");
+                    : "this segment cannot grow that far: restart slotgated, which moves it to a "
+                      "larger one if /dev/shm has room for both");
     return false;
 }
 
@@ -229,6 +230,23 @@ bool room_plan(struct geometry *geometry, const struct segment_needs *needs, GEr
             CLAMP(geometry->backed_bytes / PAGE_BYTES * PAGE_BYTES * MAPPED_GROWTH,
                   MAPPED_BYTES_LEAST, MAPPED_BYTES_MOST);
     return check_bounds(geometry, planned, error);
+}
+
+bool room_suits(const struct geometry *geometry, const struct segment_needs *needs)
+{
+    struct geometry grown, fresh = {0};
+    memcpy(&grown, geometry, sizeof grown);
+    if (!room_plan(&fresh, needs, NULL))
+        return true;
+    bool suits = room_plan(&grown, needs, NULL);
+    uint64_t slots = 0, fresh_slots = 0;
+    for (enum tier tier = 0; tier < TABLE_COUNT; tier++) {
+        suits &= fresh.tables[tier].bucket_count / RESIZE_FACTOR <
+                 MAX(grown.tables[tier].bucket_count, 1);
+        slots += size_of(&grown.tables[tier].pools[POOL_KEYS]);
+        fresh_slots += size_of(&fresh.tables[tier].pools[POOL_KEYS]);
+    }
+    return suits && slots < RESIZE_FACTOR * fresh_slots;
 }
 
 uint64_t segment_bytes_for(const struct segment_needs *needs)

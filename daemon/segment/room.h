@@ -3,6 +3,12 @@
 
 #include "daemon/segment/state.h"
 
+/* Raise it when the pools are to be sized or placed otherwise: a daemon moves a segment of another.
+ */
+enum { ROOM_LAYOUT = 1 };
+
+/* Whether the segment can grow to these needs, and is within a factor of two of a new one. */
+bool room_suits(const struct geometry *geometry, const struct segment_needs *needs);
 /* Lays out a new segment, or extends a copy of the one in use, until it meets the needs. */
 bool room_plan(struct geometry *geometry, const struct segment_needs *needs, GError **error);
 /* Raises the needs by what live keys will take when they meet the new policy's limits. */

@@ -7,21 +7,39 @@
 #include "daemon/segment/carry.h"
 #include "daemon/segment/files.h"
 #include "daemon/segment/keeper.h"
+#include "daemon/segment/move.h"
 #include "daemon/segment/room.h"
 
 enum { RETRY_US = 100000 };
 
-struct segment *segment_open(const struct segment_settings *settings, GError **error)
+static struct segment *new_segment(gid_t group)
 {
     struct segment *segment = g_new0(struct segment, 1);
-    segment->group = settings->socket_path ? settings->group : (gid_t)-1;
+    segment->group = group;
     segment->lock_file = segment->file = segment->policy_file = -1;
+    segment->workers_file = segment->left_file = -1;
     g_mutex_init(&segment->room_lock);
     g_mutex_init(&segment->reap_lock);
     segment->keeper = keeper_new(segment);
+    return segment;
+}
+
+struct segment *segment_open(const struct segment_settings *settings, GError **error)
+{
+    struct segment *segment = new_segment(settings->socket_path ? settings->group : (gid_t)-1);
     if (files_name(segment, settings, error) && files_open(segment, error))
         return segment;
     segment_close(segment);
+    return NULL;
+}
+
+struct segment *segment_open_next(const struct segment *segment, GError **error)
+{
+    struct segment *next = new_segment(segment->group);
+    next->predecessor = segment;
+    if (files_open_next(next, error))
+        return next;
+    segment_close(next);
     return NULL;
 }
 
@@ -41,7 +59,8 @@ void segment_close(struct segment *segment)
     segment_drop_retired(segment);
     if (segment->policy)
         munmap(segment->policy, segment->policy->size);
-    const int files[] = {segment->file, segment->policy_file, segment->lock_file};
+    const int files[] = {segment->file, segment->policy_file, segment->workers_file,
+                         segment->left_file, segment->lock_file};
     for (size_t i = 0; i < G_N_ELEMENTS(files); i++)
         if (files[i] >= 0)
             close(files[i]);
@@ -58,11 +77,12 @@ const struct key_secret *segment_adopted_secret(const struct segment *segment)
     return segment->adopted ? &segment->policy->secret : NULL;
 }
 
-static bool open_gate(struct segment *segment, GError **error)
+bool segment_open_gate(struct segment *segment, GError **error)
 {
     g_autofree char *path = files_path_of(segment->file);
     g_autofree char *policy_path = files_path_of(segment->policy_file);
-    if (gate_open_own(path, policy_path, &segment->gate) < 0) {
+    g_autofree char *workers_path = files_path_of(segment->workers_file);
+    if (gate_open_own(path, policy_path, workers_path, &segment->gate) < 0) {
         g_set_error_literal(error, SEGMENT_ERROR, 0, slotgate_last_error());
         return false;
     }
@@ -92,10 +112,12 @@ void segment_write_header(struct segment *segment)
 {
     struct segment_header *header = segment->header;
     const struct policy *policy = segment->policy;
-    if (header->signature != SEGMENT_SIGNATURE || header->id != policy->geometry.segment_id) {
+    if (header->signature != SEGMENT_SIGNATURE || header->file_id != policy->geometry.file_id) {
         header->signature = SEGMENT_SIGNATURE;
-        header->id = policy->geometry.segment_id;
+        header->file_id = policy->geometry.file_id;
     }
+    if (header->move_stage != MOVE_NONE)
+        header->move_stage = MOVE_NONE;
     /* Outside a cluster nothing lapses. On joining one, everything has. */
     if (policy->is_in_cluster == (header->loans_until_ns == UINT64_MAX))
         header->loans_until_ns = policy->is_in_cluster ? 0 : UINT64_MAX;
@@ -112,7 +134,10 @@ static void start_geometry(const struct segment *segment, struct geometry *geome
         return;
     }
     memset(geometry, 0, sizeof *geometry);
-    geometry->segment_id = ((uint64_t)g_random_int() << 31 ^ g_random_int()) | 1;
+    geometry->file_id = ((uint64_t)g_random_int() << 31 ^ g_random_int()) | 1;
+    geometry->segment_id =
+        segment->predecessor ? segment_id(segment->predecessor) : geometry->file_id;
+    geometry->layout = ROOM_LAYOUT;
     geometry->ns_per_cycle = segment->path ? clock_calibrate() : 0;
 }
 
@@ -124,7 +149,8 @@ static bool install(struct segment *segment, struct policy *next, int file,
     next->serial = last ? last->serial + 1 : 1;
     next->revision = next_revision(last ? last->revision : 0);
     next->revised_at = segment->gate ? segment_worker(segment)->now : 0;
-    next->booked = last ? last->booked : (struct ledger_progress){0};
+    const struct policy *before = segment->predecessor ? segment->predecessor->policy : last;
+    next->booked = before ? before->booked : (struct ledger_progress){0};
     memcpy(&next->geometry, geometry, sizeof *geometry);
     if (!files_back(segment, geometry->backed_bytes, 0, error))
         return false;
@@ -136,12 +162,10 @@ static bool install(struct segment *segment, struct policy *next, int file,
     return true;
 }
 
-bool segment_publish(struct segment *segment, const struct policy *policy,
-                     const struct segment_needs *needs, GError **error)
+static bool publish_in_place(struct segment *segment, const struct policy *policy,
+                             const struct segment_needs *needs, GError **error)
 {
     g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&segment->room_lock);
-    if (segment->adopted && !segment->gate && !open_gate(segment, error))
-        return false;
     segment_drop_retired(segment);
     struct segment_needs wanted = *needs;
     if (segment->policy)
@@ -160,7 +184,7 @@ bool segment_publish(struct segment *segment, const struct policy *policy,
     close(file);
     if (!installed)
         munmap(next, policy->size);
-    if (!installed || (!segment->gate && !open_gate(segment, error)))
+    if (!installed || (!segment->gate && !segment_open_gate(segment, error)))
         return false;
     segment_write_header(segment);
     if (last) {
@@ -171,6 +195,26 @@ bool segment_publish(struct segment *segment, const struct policy *policy,
         room_warm(segment, 0, geometry.backed_bytes);
     }
     return true;
+}
+
+/* Where there is no room for two segments, the old one may still serve. */
+bool segment_publish(struct segment *segment, const struct policy *policy,
+                     const struct segment_needs *needs, GError **error)
+{
+    if (!segment->adopted || segment->gate)
+        return publish_in_place(segment, policy, needs, error);
+    if (!segment_open_gate(segment, error))
+        return false;
+    g_autoptr(GError) unmoved = NULL;
+    if (move_is_due(segment, needs) && move_segment(segment, policy, needs, &unmoved))
+        return true;
+    if (unmoved && (!segment->gate || segment->header->move_stage == MOVE_DONE)) {
+        g_propagate_error(error, g_steal_pointer(&unmoved));
+        return false;
+    }
+    if (unmoved)
+        log_line("the segment keeps its layout, since it could not be moved: %s", unmoved->message);
+    return publish_in_place(segment, policy, needs, error);
 }
 
 bool segment_start(struct segment *segment, GError **error)
@@ -205,7 +249,7 @@ slotgate *segment_gate(struct segment *segment)
 
 uint64_t segment_id(const struct segment *segment)
 {
-    return gate_attachment(segment->gate)->id;
+    return gate_attachment(segment->gate)->segment_id;
 }
 
 struct ledger_progress segment_progress(struct segment *segment)

@@ -17,8 +17,11 @@ struct keeper;
 struct segment {
     char *name, *path, *signpost_path; /* all NULL if private */
     gid_t group;
-    int lock_file, file, policy_file;
+    int lock_file, file, policy_file, workers_file;
     bool adopted;
+    const struct segment *predecessor; /* while it is being filled from that one */
+    int left_file;                     /* that it was moved out of, until the keeper empties it */
+    uint64_t left_at;
     slotgate *gate;
     struct segment_header *header;
     struct keeper *keeper;
@@ -35,6 +38,10 @@ struct segment {
     uint64_t harvest_cursor, sample_cursor, virtual_epoch_ns;
     _Atomic uint64_t keys_reclaimed[TABLE_COUNT], leases_expired, leases_orphaned;
 };
+
+/* An empty segment to move this one's contents to. */
+struct segment *segment_open_next(const struct segment *segment, GError **error);
+bool segment_open_gate(struct segment *segment, GError **error);
 
 /* This thread's worker, with no hazard set. It waits out a lack of descriptors or memory. */
 struct worker *segment_worker(struct segment *segment);

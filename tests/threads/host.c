@@ -14,7 +14,7 @@
 /* --- One address. The linker's --wrap sends the gate's calls here. --- */
 
 int __real_attachment_open(const char *socket_path, struct attachment **attachment);
-int __real_attachment_open_own(const char *path, const char *policy_path,
+int __real_attachment_open_own(const char *path, const char *policy_path, const char *workers_path,
                                struct attachment **attachment);
 void __real_attachment_close(struct attachment *attachment);
 
@@ -31,13 +31,13 @@ static int share_mapping(int result, struct attachment **attachment)
     struct attachment *opened = *attachment;
     size_t at = 0;
     pthread_mutex_lock(&lock);
-    while (mappings[at].id && mappings[at].id != opened->id)
+    while (mappings[at].id && mappings[at].id != opened->file_id)
         g_assert(++at < G_N_ELEMENTS(mappings));
     if (mappings[at].id)
         munmap(opened->header, opened->mapped_bytes);
     else
         mappings[at].header = opened->header;
-    mappings[at].id = opened->id;
+    mappings[at].id = opened->file_id;
     opened->header = mappings[at].header;
     pthread_mutex_unlock(&lock);
     return result;
@@ -48,10 +48,11 @@ int __wrap_attachment_open(const char *socket_path, struct attachment **attachme
     return share_mapping(__real_attachment_open(socket_path, attachment), attachment);
 }
 
-int __wrap_attachment_open_own(const char *path, const char *policy_path,
+int __wrap_attachment_open_own(const char *path, const char *policy_path, const char *workers_path,
                                struct attachment **attachment)
 {
-    return share_mapping(__real_attachment_open_own(path, policy_path, attachment), attachment);
+    return share_mapping(__real_attachment_open_own(path, policy_path, workers_path, attachment),
+                         attachment);
 }
 
 void __wrap_attachment_close(struct attachment *attachment)
@@ -140,7 +141,7 @@ void host_tend(struct host *host)
 
 void host_withdraw(struct host *host)
 {
-    const char *suffixes[] = {"", POLICY_SUFFIX, ".lock"};
+    const char *suffixes[] = {"", POLICY_SUFFIX, WORKERS_SUFFIX, ".lock"};
     for (size_t i = 0; i < G_N_ELEMENTS(suffixes); i++) {
         g_autofree char *path = g_strconcat(host->segment->path, suffixes[i], NULL);
         unlink(path);

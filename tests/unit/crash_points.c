@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "daemon/segment/state.h"
 #include "tests/unit/rig.h"
 #include "tests/unit/stepper.h"
 
@@ -68,6 +69,7 @@ static pid_t run_victim(void (*work)(void))
     pid_t pid = fork();
     if (pid == 0) {
         rig_set_clocks();
+        close(rig.segment->lock_file);
         stepper_start(count_write, false);
         work();
         _exit(0);
@@ -191,6 +193,39 @@ START_TEST(a_worker_stops_at_any_write)
 }
 END_TEST
 
+/* Modes: killed, or frozen and thawed before or after the old segment has been emptied. */
+START_TEST(the_segment_moves_at_any_write)
+{
+    start(_i > 0);
+    unsigned stride = rig_effort(1) > 1 ? 1 : 7, moves = 0;
+    for (stop_after = 1 + _i % stride;; stop_after += stride, moves++) {
+        start_round();
+        serve_another(60);
+        pid_t victim = run_victim(use_a_lease);
+        rig_move(config);
+        serve_another(40);
+        if (_i == 2)
+            rig_tend();
+        thaw(victim);
+        rig_tend();
+        rig_advance(6 * SECOND);
+        rig_tend();
+
+        expect_nothing_held();
+        uint64_t used = expect_quota_adds_up();
+        EXPECT(used == rig.booked.tokens);
+        EXPECT(used == rig.booked.charged[SPILL_REJECT] + rig.booked.charged[SPILL_OVERAGE]);
+        EXPECT(!freezes || (told->acquired && used == 1200 && (told->settled || _i == 2)));
+        uint64_t counted = rig_limit(TIER_USER, user, CALLS).own.used - 2;
+        EXPECT(counted >= told->acquired && counted <= 2);
+        expect_all_lease_room();
+        if (victim < 0)
+            break;
+    }
+    printf("crash points: %u moves of the segment under a worker\n", moves);
+}
+END_TEST
+
 /* The next daemon finishes ending, freeing and reclaiming what the last one had begun. */
 START_TEST(the_keeper_is_killed_at_any_write)
 {
@@ -223,6 +258,7 @@ SUITE(crash_points)
     tcase_add_loop_test(tests, a_worker_stops_at_any_write, 0, 4);
     tcase_add_loop_test(tests, a_worker_stops_at_any_write, 5, 6);
     tcase_add_loop_test(tests, a_worker_stops_at_any_write, 7, 8);
+    tcase_add_loop_test(tests, the_segment_moves_at_any_write, 0, 3);
     tcase_add_test(tests, the_keeper_is_killed_at_any_write);
 }
 

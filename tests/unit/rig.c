@@ -25,7 +25,7 @@ void rig_reload(const char *config)
 
 static void remove_files(void)
 {
-    const char *suffixes[] = {"", POLICY_SUFFIX, ".lock"};
+    const char *suffixes[] = {"", POLICY_SUFFIX, WORKERS_SUFFIX, ".lock"};
     for (size_t i = 0; i < G_N_ELEMENTS(suffixes); i++) {
         g_autofree char *path = g_strconcat(rig.segment->path, suffixes[i], NULL);
         unlink(path);
@@ -44,6 +44,20 @@ void rig_start(const char *config)
     rig_reload(config);
     ck_assert(files_announce(rig.segment, NULL));
     ck_assert_int_eq(slotgate_open(socket_path, &rig.gate), 0);
+    rig_set_clocks();
+}
+
+void rig_move(const char *config)
+{
+    g_autofree char *socket_path = g_build_filename(folder, "socket", NULL);
+    uint64_t file_id = rig.segment->header->file_id;
+    segment_policy(rig.segment)->geometry.layout--;
+    segment_close(rig.segment);
+    rig.segment = segment_open(&(struct segment_settings){NULL, socket_path, (gid_t)-1}, NULL);
+    ck_assert_ptr_nonnull(rig.segment);
+    rig_reload(config);
+    ck_assert_uint_ne(rig.segment->header->file_id, file_id);
+    rig.segment->left_at = 0;
     rig_set_clocks();
 }
 

@@ -34,6 +34,8 @@ void rig_add_to(TCase *tests);
 /* Takes a config with ' for ". The wall clock starts at 2027-01-15 12:00 UTC. */
 void rig_start(const char *config);
 void rig_reload(const char *config);
+/* Restarts as a daemon of another layout. The old segment is emptied when the keeper next runs. */
+void rig_move(const char *config);
 void rig_stop(void);
 
 /* Brings this thread's clocks to the rig's. A new process or thread calls it first. */
