@@ -6,7 +6,11 @@
 #include "daemon/segment/room.h"
 #include "daemon/segment/subject.h"
 
-enum { BLOCK_REFS_LEAST = sizeof(struct key_slot) / SEGMENT_REF_BYTES, SLOTS_A_BEAT = 4096 };
+enum {
+    BLOCK_REFS_LEAST = sizeof(struct key_slot) / SEGMENT_REF_BYTES,
+    SLOTS_A_BEAT = 4096,
+    SLOTS_AHEAD = 32
+};
 
 struct copy {
     struct segment *target;
@@ -87,18 +91,12 @@ static bool copy_rings(struct copy *copy, enum tier tier, struct cell *old, stru
     return true;
 }
 
-static void copy_mark(struct copy *copy, enum tier tier, struct cell *old, struct cell *cell)
-{
-    _Atomic uint8_t *mark = pool_mark_of(copy->from, tier, POOL_CELLS, old);
-    if (mark && *mark > MARK_TAKEN)
-        *pool_mark_of(copy->to, tier, POOL_CELLS, cell) =
-            *mark == MARK_WANTED ? MARK_WANTED : MARK_CHANGED;
-}
-
 static bool copy_cell(struct copy *copy, enum tier tier, struct cell *old, struct key_slot *slot)
 {
     struct cell *cell = worker_cell(copy->to, *place_of(copy, old)), made;
     memcpy(&made, old, sizeof made);
+    if (!cell && !pool_mark_of(copy->from, tier, POOL_CELLS, old))
+        return true;
     if (cell && (cell->shape != made.shape || cell->owner != worker_ref(copy->to, slot)))
         return true; /* a corrupt list, which leads into another */
     while (!cell && !(cell = table_obtain_cell(copy->to, tier, slot, made.shape, 0)))
@@ -115,7 +113,6 @@ static bool copy_cell(struct copy *copy, enum tier tier, struct cell *old, struc
         return false;
     }
     put(copy, cell, &made, sizeof made);
-    copy_mark(copy, tier, old, cell);
     return true;
 }
 
@@ -150,9 +147,32 @@ static bool copy_slot(struct copy *copy, enum tier tier, struct key_slot *old)
     unsigned steps = 0;
     for (struct cell *cell = NULL;
          copied && (cell = table_next_cell(copy->from, old, cell, &steps));)
-        copied =
-            !pool_mark_of(copy->from, tier, POOL_CELLS, cell) || copy_cell(copy, tier, cell, slot);
+        copied = copy_cell(copy, tier, cell, slot);
     return copied;
+}
+
+static void copy_marks(struct copy *copy, enum tier tier, const struct extent *extent)
+{
+    for (uint32_t index = 0; index < extent->count; index++) {
+        struct pool_place old = pool_place_in(copy->from, extent, index, sizeof(struct cell));
+        uint8_t mark = atomic_load_explicit(old.mark, memory_order_relaxed);
+        struct cell *cell =
+            mark > MARK_TAKEN ? worker_cell(copy->to, *place_of(copy, old.block)) : NULL;
+        _Atomic uint8_t *own = cell ? pool_mark_of(copy->to, tier, POOL_CELLS, cell) : NULL;
+        if (own)
+            *own = mark == MARK_WANTED ? MARK_WANTED : MARK_CHANGED;
+    }
+}
+
+/* Fetches the blocks of a slot that is yet to come: its own copy and its newest cell, or with
+ * `is_near` that cell's copy. */
+static void fetch_ahead(const struct copy *copy, const struct key_slot *old, bool is_near)
+{
+    segment_ref cell = atomic_load_explicit(&old->cells, memory_order_relaxed);
+    __builtin_prefetch(
+        worker_place(copy->to, translate(copy, is_near ? cell : worker_ref(copy->from, old))));
+    __builtin_prefetch(worker_place(copy->from, cell));
+    __builtin_prefetch(&copy->places[MIN(cell / BLOCK_REFS_LEAST, copy->place_count - 1)]);
 }
 
 /* Workers wait for as long as the heartbeat goes on. */
@@ -160,12 +180,16 @@ static bool copy_table(struct copy *copy, enum tier tier)
 {
     const struct pool *pool = pool_of(copy->from, tier, POOL_KEYS);
     for (uint32_t i = 0; i < pool_extent_count(pool); i++) {
-        for (uint32_t index = 0; index < pool->extents[i].count; index++) {
-            struct pool_place place =
-                pool_place_in(copy->from, &pool->extents[i], index, sizeof(struct key_slot));
+        const _Atomic uint8_t *marks = worker_place(copy->from, pool->extents[i].marks);
+        struct key_slot *slots = worker_place(copy->from, pool->extents[i].blocks);
+        for (uint32_t index = 0, count = pool->extents[i].count; index < count; index++) {
             if (index % SLOTS_A_BEAT == 0)
                 copy->from->header->heartbeat_ns = worker_read_clock(copy->from);
-            if (*place.mark != MARK_FREE && !copy_slot(copy, tier, (struct key_slot *)place.block))
+            if (index + 2 * SLOTS_AHEAD < count && marks[index + 2 * SLOTS_AHEAD])
+                fetch_ahead(copy, &slots[index + 2 * SLOTS_AHEAD], false);
+            if (index + SLOTS_AHEAD < count && marks[index + SLOTS_AHEAD])
+                fetch_ahead(copy, &slots[index + SLOTS_AHEAD], true);
+            if (marks[index] != MARK_FREE && !copy_slot(copy, tier, &slots[index]))
                 return false;
         }
     }
@@ -212,7 +236,7 @@ bool copy_pass(struct copy *copy, bool *has_changed, GError **error)
 }
 
 /* No call is under way in the new segment, so no hazard is set. */
-void copy_header(struct copy *copy)
+static void copy_header(struct copy *copy)
 {
     struct segment_header *old = copy->from->header, *header = copy->to->header;
     uint32_t count = segment_worker_count(old);
@@ -233,4 +257,15 @@ void copy_header(struct copy *copy)
     header->overdraft_per_million = old->overdraft_per_million;
     header->epoch = old->epoch;
     header->exchanges = old->exchanges;
+}
+
+/* A call that was stopped before it had marked its cell is made again, and marks it then. */
+void copy_finish(struct copy *copy)
+{
+    for (enum tier tier = 0; tier < TIER_COUNT; tier++) {
+        const struct pool *pool = pool_of(copy->from, tier, POOL_CELLS);
+        for (uint32_t i = 0; i < pool_extent_count(pool); i++)
+            copy_marks(copy, tier, &pool->extents[i]);
+    }
+    copy_header(copy);
 }

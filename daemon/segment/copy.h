@@ -12,5 +12,5 @@ void copy_free(struct copy *copy);
 /* Brings the copy up to date, and says whether anything differed. A pass in which nothing does has
  * seen the old segment as it stood at one moment. Fails if /dev/shm has no room. */
 bool copy_pass(struct copy *copy, bool *has_changed, GError **error);
-/* Copies what the header holds of workers, statistics and loans. */
-void copy_header(struct copy *copy);
+/* After the last pass: copies the cells' marks, and the header's workers, statistics and loans. */
+void copy_finish(struct copy *copy);

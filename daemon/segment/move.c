@@ -63,7 +63,7 @@ static bool stop_and_copy(struct segment *segment, struct segment *next, struct 
     g_usleep(CALLS_END_WITHIN_US);
     if (!advance(segment, MOVE_STOPPING, MOVE_SEALED, error) || !settle_copy(copy, error))
         return false;
-    copy_header(copy);
+    copy_finish(copy);
     segment_write_header(next);
     return advance(segment, MOVE_SEALED, MOVE_DONE, error);
 }
