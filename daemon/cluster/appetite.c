@@ -46,6 +46,11 @@ bool stake_is_short(const struct stake *stake, const struct stake_terms *terms)
     return terms->now < stake->dry_until;
 }
 
+bool stake_is_pressing(const struct stake *stake, const struct stake_terms *terms)
+{
+    return stake_is_short(stake, terms) || terms->now < stake->strained_until;
+}
+
 static double wanted_by_kind(const struct stake *stake, const struct share *share,
                              const struct stake_terms *terms, double need)
 {
@@ -141,7 +146,7 @@ enum urgency stake_urgency(const struct stake *stake, const struct share *share,
     if (stake->trip_began)
         return stake->must_tell || now >= stake->told.at + TICK_NS ? URGENCY_TRIP : URGENCY_NONE;
     if (stake->must_tell || !stake->told.at || stake->passed_on > 0 ||
-        stake->told.is_short != stake_is_short(stake, terms) ||
+        stake->told.is_short != stake_is_pressing(stake, terms) ||
         stake->told.capacity != share->capacity || now >= stake->told.at + REFRESH_NS ||
         (is_kind(share, KIND_RATE) && share->taken && !share->amount))
         return URGENCY_ROUTINE;

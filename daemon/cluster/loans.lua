@@ -76,15 +76,17 @@ local function notify(key, counter, need)
     redis.call('PUBLISH', channel, digits .. own_id .. struct.pack('<dd', counter.recall, need))
 end
 
--- Asks the holders for what they are not using. Returns the recall that a trip is to wait for.
-local function recall(key, counter, ask)
+-- Asks the holders for what they are not using: half of it, so that few rounds use it up. Returns the
+-- recall that a trip is to wait for.
+local function recall(key, counter, ask, lacking)
     local age = now - counter.recall
-    if ask.is_trip == 0 and age < RECALL_EVERY then
+    if ask.is_trip == 0 and ask.was_short == 1 and age < RECALL_EVERY then
         return 0
     elseif (counter.awaited > 0 and age < RECALL_LASTS) or age < 2 * (counter.holders - 2) then
         return counter.recall
     end
-    counter.recall, counter.recall_need = max(now, counter.recall + 1), max(ask.need, 1)
+    local part = floor(min(lacking, counter.idle / 2) / counter.holders)
+    counter.recall, counter.recall_need = max(now, counter.recall + 1), max(ask.need, part, 1)
     counter.awaited = counter.holders
     notify(key, counter, counter.recall_need)
     return counter.recall
@@ -123,7 +125,7 @@ local function decide(key, counter, ask)
     local is_owed = is_unmet and ask.taken + ask.need <= ceiling or answer.grant * TOLERANCE < ceiling
     answer.recalled = ask.recalled
     if answer.is_short == 1 and is_owed and ask.recalled == 0 and counter.holders > 0 and not is_blocked(ask) then
-        answer.recalled = recall(key, counter, ask)
+        answer.recalled = recall(key, counter, ask, ceiling - answer.grant)
     elseif not is_unmet and ask.recalled == counter.recall then
         counter.recall_need = 0
     end
@@ -148,6 +150,7 @@ local function lend(key, ask)
     if ask.kind == RATE then
         counter.debt = counter.debt + (ask.had == before.grant and ask.passed_on or max(before.grant - ask.keep, 0))
     end
+    ask.was_short = before.is_short
     rebuild(counter, ask)
     local answer = decide(key, counter, ask)
     describe_others(counter, answer, ask)

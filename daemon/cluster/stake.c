@@ -9,7 +9,15 @@
 
 /* After this many failed trips in a row, workers are refused without one. */
 enum { FAILURES_MAX = 3 };
+/* A limit is all but used up when a call, and what other hosts have idle, are under one such part.
+ */
+enum { STRAIN_PARTS = 20 };
+/* A host that was short of seats is deserted when no call comes while one such part of them
+ * empties. */
+enum { DESERTED_PARTS = 8, DESERTED_SEATS_LEAST = 8 };
 #define DRY_NS (200 * NS_PER_MS)
+#define STRAIN_GAP_NS (250 * NS_PER_MS)
+#define STRAINED_NS (2 * NS_PER_SECOND)
 #define PRESSED_NS (10 * NS_PER_SECOND)
 #define TURN_NS NS_PER_SECOND
 
@@ -79,6 +87,24 @@ static bool has_room(const struct stake *stake, const struct share *share)
     return share->taken + stake->need <= MAX(share->amount, share->reserve);
 }
 
+/* On a busy limit that is all but used up, each trip wins one call's room, from another host or
+ * from the refill meanwhile. Such trips need never fail, but they pace the workers and flood Redis.
+ */
+static void note_strain(struct stake *stake, const struct ask *ask, const struct answer *answer,
+                        uint64_t now)
+{
+    bool is_used_up = ask->kind != KIND_QUOTA && ask->need * STRAIN_PARTS <= ask->capacity &&
+                      answer->idle * STRAIN_PARTS < ask->capacity;
+    if (answer->ceiling >= ask->want) {
+        stake->strains = 0;
+        stake->strained_until = 0;
+    } else if (ask->is_trip && !ask->recalled && is_used_up) {
+        stake->strains = now < stake->strain_at + STRAIN_GAP_NS ? stake->strains + 1 : 1;
+        stake->strain_at = now;
+        stake->strained_until = stake->strains >= FAILURES_MAX ? now + STRAINED_NS : 0;
+    }
+}
+
 /* A call that did not wait was in shadow, or refused anyway; those are followed up once a second.
  */
 static void note_need(struct stake *stake, struct share *share, struct share_calls calls,
@@ -89,7 +115,9 @@ static void note_need(struct stake *stake, struct share *share, struct share_cal
     stake->needed_at = now;
     stake->demand.size = (double)calls.need;
     stake->is_awaited |= calls.waits;
-    if (stake_is_short(stake, terms)) {
+    bool is_strained = now < stake->strained_until && !has_room(stake, share);
+    stake->strained_until = is_strained ? now + STRAINED_NS : stake->strained_until;
+    if (stake_is_short(stake, terms) || is_strained) {
         set_dry(stake, share, now + DRY_NS);
         end_trip(stake, share);
     } else if (has_room(stake, share)) {
@@ -98,6 +126,17 @@ static void note_need(struct stake *stake, struct share *share, struct share_cal
         stake->trip_began = now;
         stake->must_tell = true;
     }
+}
+
+/* A host whose callers have gone elsewhere must not sit on their seats until its pace shows it. */
+static void note_desertion(struct stake *stake, struct share *share, uint64_t now)
+{
+    uint64_t empty = amount_left(stake->told.taken, share->taken);
+    if (kind_of(share) != KIND_CONCURRENT || now >= stake->dry_until ||
+        empty < MAX(share->amount / DESERTED_PARTS, DESERTED_SEATS_LEAST))
+        return;
+    set_dry(stake, share, 0);
+    stake->demand.per_second = stake->demand.recent = 0;
 }
 
 /* A new period is another counter. One whose end has moved must not bring its old loan along. */
@@ -121,6 +160,8 @@ void stake_look(struct stake *stake, struct share *share, const struct stake_ter
     struct share_calls calls = share_take_calls(share);
     if (calls.need)
         note_need(stake, share, calls, terms);
+    else if (!calls.count)
+        note_desertion(stake, share, now);
     if (terms->is_cut_off)
         end_trip(stake, share);
     if (share->progress != stake->progress)
@@ -233,7 +274,7 @@ void stake_ask(struct stake *stake, struct share *share, const struct stake_term
         .weight = stake_weight(stake, share, terms),
         .need = rounded_up(share, need),
         .size = (double)amount_left(need, share->reserve),
-        .is_short = is_short,
+        .is_short = stake_is_pressing(stake, terms),
         .is_trip = stake->trip_began != 0,
         .may_yield = stake->held_since && terms->now >= stake->held_since + TURN_NS,
         .heard = stake->heard,
@@ -353,6 +394,7 @@ void stake_answer(struct stake *stake, struct share *share, const struct stake_t
         stake->recall = answer->recall;
         stake->recall_need = wire_amount(answer->recall_need);
     }
+    note_strain(stake, ask, answer, now);
     follow_trip(stake, share, ask, answer, now);
 }
 

@@ -43,7 +43,9 @@ struct stake {
     uint64_t need, needed_at;
     uint64_t trip_began, failed_at, dry_until;
     unsigned failures;
-    bool is_awaited; /* a worker is waiting */
+    unsigned strains; /* trips in quick succession that found the limit all but used up */
+    uint64_t strain_at, strained_until; /* until then, a call that lacks room makes no trip */
+    bool is_awaited;                    /* a worker is waiting */
     double recalled;
 
     /* Another host's. */
@@ -77,6 +79,8 @@ uint64_t stake_want(const struct stake *stake, const struct share *share,
 double stake_weight(const struct stake *stake, const struct share *share,
                     const struct stake_terms *terms);
 bool stake_is_short(const struct stake *stake, const struct stake_terms *terms);
+/* Whether Redis is to count it as short, so that the other hosts go on making way. */
+bool stake_is_pressing(const struct stake *stake, const struct stake_terms *terms);
 enum urgency stake_urgency(const struct stake *stake, const struct share *share,
                            const struct stake_terms *terms);
 /* Whether Redis knows all, and nothing is held that could be given back. */
