@@ -11,7 +11,7 @@
 #define BACKOFF_MOST_SECONDS 0.5
 #define CHECK_SECONDS 1.0
 
-enum { CHECKS_PER_FULL_INFO = 10, SCRIPT_HEAD_WORDS = 3 };
+enum { CHECKS_PER_FULL_INFO = 10, CHECKS_PER_SUBSCRIBE = 5, SCRIPT_HEAD_WORDS = 3 };
 
 struct call {
     struct redis *redis;
@@ -186,7 +186,7 @@ static void on_check(struct ev_loop *loop G_GNUC_UNUSED, ev_timer *timer, int ev
     const char *section = ++redis->checks % CHECKS_PER_FULL_INFO ? "replication" : NULL;
     redis->backoff_seconds = BACKOFF_LEAST_SECONDS;
     line_ask(redis->commands, (const char *[]){"INFO", section, NULL}, on_info, redis);
-    if (redis->messages)
+    if (redis->messages && redis->checks % CHECKS_PER_SUBSCRIBE == 0)
         subscribe(redis);
 }
 

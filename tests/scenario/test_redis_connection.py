@@ -171,7 +171,10 @@ def test_it_follows_most_of_the_sentinels(connect, new_redis):
     login = 'sentinel_password = "watchword";'
     assert "no master of that name" in connect(group.settings.replace("budget", "x") + login).next()
     assert "it is a Sentinel" in connect(f"redis://:watchword@{group.sentinels[0].address}").next()
-    probe = connect(group.settings + login)
+    for sentinel in group.sentinels:
+        rights = ["on", ">pw", "+sentinel|get-master-addr-by-name"]
+        sentinel.client.execute_command("ACL", "SETUSER", "asker", *rights)
+    probe = connect(group.settings + 'sentinel_user = "asker"; sentinel_password = "pw";')
     first = probe.next()
     assert first.startswith("up")
     master = group.fail_over(kill=True)
