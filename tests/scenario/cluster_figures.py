@@ -22,6 +22,13 @@ from harness.load import PATTERNS
 from policies import limited
 
 QUIET_KEYS = 100_000
+BUSY = [  # keys, requests a second for each, and their limit
+    (1, 1000, 'rate = "5000/s"'),
+    (1, 10_000, 'rate = "50K/s"'),
+    (100, 100, 'rate = "500/s"'),
+    (10, 1000, 'rate = "500/s"'),
+    (10, 1000, 'window = "500/s"'),
+]
 TWO_LIMITS = limited("user", 'rate = "60/min";', 'quota = "1000/day";')
 
 
@@ -63,16 +70,11 @@ def faults():
 
 def load():
     heading("Commands for each 100 requests", "Sent", "With those inside scripts")
-    for keys, per_second, allowed in (
-        (1, 1000, 5000),
-        (10, 1000, 5000),
-        (10, 1000, 500),
-        (100, 100, 500),
-    ):
+    for keys, per_second, setting in BUSY:
         with ScratchCluster() as cluster:
-            cluster.start(limited("user", f'rate = "{allowed}/s";', 'quota = "10M/day";'))
-            shares = run_busy(cluster, keys, per_second, seconds=5)
-            row(f"{keys} × {per_second}/s, limit {allowed}/s", *(f"{each:.2f}" for each in shares))
+            cluster.start(limited("user", f"{setting};", 'quota = "10M/day";'))
+            shares = run_busy(cluster, keys, per_second, seconds=20, warm_up=0)
+            row(f"{keys} × {per_second:,}/s, `{setting}`", *(f"{each:.2f}" for each in shares))
     return True
 
 

@@ -3,8 +3,9 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from itertools import chain
 
-from harness import Daemon
+from harness import Daemon, eventually
 from harness.cluster import Cluster
 from harness.load import PATTERNS, Case, Load, Trial, limits_of, sleep_until, start_trials
 from harness.proxy import Proxy
@@ -181,7 +182,7 @@ def failed_over_from_a_dead_master(cluster, config, _):
     group.fail_over(kill=True)
 
 
-FAULT_SECONDS = 9.5
+FAULT_SECONDS = 9
 
 
 def fault_trials():
@@ -199,11 +200,13 @@ def run_fault(name):
     with ScratchCluster() as cluster:
         steps = FAULTS[name](cluster, limits_of(trials), trials)
         first = next(steps)
-        sleep_until(start_trials(cluster, trials, FAULT_SECONDS, head_start=0.5) + first)
-        for seconds in steps:
-            time.sleep(seconds)
+        moment = start_trials(cluster, trials, FAULT_SECONDS, head_start=0.5)
+        for seconds in chain([first], steps):
+            sleep_until(moment := moment + seconds)
         for trial in trials:
             trial.calls()
+        worker = cluster[-1].worker()
+        eventually(lambda: worker.check(user=trials[0].key, requests=50))  # far above a reserve
     return trials
 
 
@@ -215,7 +218,7 @@ def run_faults(names):
 
 # --- What Redis is asked to do ---
 
-SENT = {"eval", "evalsha", "info", "subscribe", "publish"}
+SENT = {"eval", "evalsha", "info", "subscribe"}
 
 
 def commands_during(redis, seconds):
@@ -226,14 +229,14 @@ def commands_during(redis, seconds):
     return sum(ran.get(name, 0) for name in SENT), sum(ran.values())
 
 
-def run_busy(cluster, keys, per_second, seconds):
+def run_busy(cluster, keys, per_second, seconds, warm_up=2):
     """Each key gets `per_second` checks, spread over the hosts. Returns commands for each 100."""
     start = time.monotonic() + 0.2
-    span, pace = (start, start + 1 + seconds), keys * per_second / len(cluster)
+    span, pace = (start, start + warm_up + seconds), keys * per_second / len(cluster)
     loads = [Load(host, "check", "busy", pace, *span, keys=keys) for host in cluster]
-    sleep_until(start + 1)
+    sleep_until(start + warm_up)
     commands = commands_during(cluster.redis, seconds)
-    requests = sum(call.asked >= start + 1 for load in loads for call in load.calls())
+    requests = sum(call.asked >= start + warm_up for load in loads for call in load.calls())
     return [100 * each / requests for each in commands]
 
 

@@ -110,8 +110,8 @@ class Trial:
         self._calls = self._calls or [call for load in self.loads for call in load.calls()]
         return self._calls
 
-    def admitted(self, after=0):
-        return [c for c in self.calls() if c.result == "ok" and c.asked >= self.began + after]
+    def admitted(self):
+        return [call for call in self.calls() if call.result == "ok"]
 
     def peak(self):
         """In calls. Usage booked after a check can pass any limit by a call for each worker."""
