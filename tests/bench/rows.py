@@ -96,12 +96,16 @@ def refusal(stage):
     yield from compare(times, "admission", at_most=1)
 
 
-def windows(stage, each_caller):
-    load = stage.workload(CALLERS * stage.options.shrink)  # fewer would fill their windows
-    limits = {
+def window_limits(each_caller):
+    return {
         **dict.fromkeys(["global", "channel"], '{ window = "1B/min"; }'),
         **dict.fromkeys(CALLER_TIERS, f'{{ window = "{each_caller}"; }}'),
     }
+
+
+def windows(stage, each_caller):
+    load = stage.workload(CALLERS * stage.options.shrink)  # fewer would fill their windows
+    limits = window_limits(each_caller)
     sides = {"slotgate": checker(stage, load, **limits), "floor": stage.peer("floor", load, CALLS)}
     yield from compare(time_sides(stage, **sides), "floor", at_most=3)
 

@@ -9,12 +9,13 @@ import tempfile
 from fnmatch import fnmatch
 from pathlib import Path
 
+from cluster_rows import CLUSTER_ROWS
 from php_rows import PHP_ROWS
 from python_rows import PYTHON_ROWS
 from rows import ROWS
 from stage import Stage
 
-ROWS |= PHP_ROWS | PYTHON_ROWS
+ROWS |= CLUSTER_ROWS | PHP_ROWS | PYTHON_ROWS
 
 
 def read_options():

@@ -29,6 +29,7 @@ class Side:
         self.processes, self.workload, self.calls = processes, workload, calls
         self.cpu_time = cpu_time
         self.calls_made = 0
+        self.sleeps = 0  # in the last run
 
     def run(self, calls, firsts):
         """Workers start together, each from its arrival. Every call must end as expected."""
@@ -41,6 +42,7 @@ class Side:
         answers = [Answer(*map(int, line.split())) for line in lines]
         assert all(answer.expected == calls for answer in answers), f"unexpected: {answers}"
         self.calls_made += calls * len(running)
+        self.sleeps = sum(answer.sleeps for answer in answers)
         return answers
 
     def meet_every_caller(self):
