@@ -12,4 +12,4 @@ client/php/slotgate.so: $(PHP_FILES) client/php/php_slotgate.h client/slotgate.h
 
 check_DATA += $(PHP_EXTENSION)
 CLEANFILES += client/php/slotgate.so
-bench: $(PHP_EXTENSION)
+bench-install: $(PHP_EXTENSION)

@@ -16,5 +16,5 @@ python: $(PYTHON_NATIVE)
 	$(AM_V_at)test '$(srcdir)' = . || ln -sf '$(abs_srcdir)'/client/python/slotgate/*.py $(<D)
 
 check_DATA += python
-bench: python
+bench-install: python
 CLEANFILES += $(PYTHON_NATIVE)

@@ -17,6 +17,7 @@ from rows import (
 
 CALLERS = 1000
 WARM_UP_PASSES = 3
+WINDOW = "1M/min"  # a tenth of the callers get ten times the calls each
 
 
 def join_cluster(stage, snippet):
@@ -60,7 +61,7 @@ def in_cluster(stage, name, calls, **limits):
 
 CLUSTER_ROWS = {
     "cluster-check": partial(in_cluster, name="check", calls=CALLS),
-    "cluster-windows": partial(in_cluster, name="check", calls=CALLS, **window_limits("1M/min")),
+    "cluster-windows": partial(in_cluster, name="check", calls=CALLS, **window_limits(WINDOW)),
     "cluster-lease": partial(
         in_cluster, name="lease", calls=LEASE_BURST, user=f"{rate(CALLERS)}, {BUDGETS}"
     ),

@@ -7,12 +7,12 @@ from harness.php import php_options
 from rows import CALLERS, LEASE_BURST, Figure, booked_items, budgeted, config, time_sides
 
 DRAWS, CALLS = 250_000, 200_000
-PRODUCTION = ["zend_extension=opcache", "opcache.enable_cli=1", "apc.enable_cli=1"]
+OPCACHE = ["-d", "zend_extension=opcache", "-d", "opcache.enable_cli=1"]
+APCU = ["-d", "apc.enable_cli=1", "-d", "apc.shm_size=128M"]
 
 
 def php_side(stage, name, place, load, calls, wrap=()):
-    options = php_options("apcu", "mbstring", "ctype")
-    options += [word for setting in [*PRODUCTION, "apc.shm_size=128M"] for word in ("-d", setting)]
+    options = [*php_options("apcu", "mbstring", "ctype"), *OPCACHE, *APCU]
     program = ["php", *options, Path(__file__).with_name("contender.php")]
     return stage.side(name, place, load, calls, wrap=wrap, program=program).meet_every_caller()
 

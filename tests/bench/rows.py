@@ -11,10 +11,11 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from harness import eventually, program
+from harness import BUILD, eventually, program
 
 Figure = namedtuple("Figure", "name value unit at_most at_least", defaults=[None, None])
 
+GOVERNOR = BUILD / "tests/bench/governor/target/release/governor"  # make bench-governor
 MILLION = 1_000_000
 CALLERS = 10_000
 CALLS = MILLION
@@ -81,9 +82,12 @@ def check(stage, callers, workers):
     if stage.options.peers and (callers, workers) == (CALLERS, 1):
         sides["tree"] = stage.peer("tree", load, CALLS // 4)
         sides["redis"] = stage.side("redis", stage.redis(), load, 5000).meet_every_caller()
+        if GOVERNOR.exists():
+            governor = stage.side("governor", "-", load, CALLS, program=[GOVERNOR])
+            sides["governor"] = governor.meet_every_caller()
     times = time_sides(stage, **sides)
     yield from compare(times, "floor", at_most=2.5 if callers == MILLION else 2)
-    for peer, factor in {"table": 1, "tree": 5, "redis": 400}.items():
+    for peer, factor in {"table": 1, "governor": 2, "tree": 5, "redis": 400}.items():
         if peer in times:
             yield Figure(peer, times[peer], "ns")
             yield Figure(f"{peer} / slotgate", times[peer] / times["slotgate"], "x", None, factor)
