@@ -23,7 +23,7 @@ end
 -- Usage that hosts remember and none now reports was a dropped host's.
 local function rebuild(counter, ask)
     if ask.kind == RATE then
-        counter.debt = max(counter.debt, ask.seen)
+        counter.debt = max(counter.debt, own.is_awaited * ask.seen)
     elseif own.is_awaited == 1 then
         counter.seen = max(counter.seen, ask.seen)
     elseif cluster.awaited == 0 and counter.seen > 0 then
@@ -142,16 +142,22 @@ local function entry_of(counter, ask, answer, had_answered)
     }
 end
 
--- A share of a bucket that goes back with no word of its debt is taken to be empty.
+-- A share of a bucket that goes back with no word of its debt is taken to be empty. In a rebuild
+-- Redis has no record of the share, and the host's word is all there is.
+local function debt_returned(ask, before)
+    if ask.had == before.grant then
+        return ask.passed_on
+    end
+    return max(before.grant - ask.keep, own.is_awaited * ask.passed_on, 0)
+end
+
 local function lend(key, ask)
     local counter, before = load_counter(key, ask)
     local held = before.grant > (ask.kind == QUOTA and before.used or 0)
     local was_awaited = held and before.recall ~= counter.recall
-    if ask.kind == RATE then
-        counter.debt = counter.debt + (ask.had == before.grant and ask.passed_on or max(before.grant - ask.keep, 0))
-    end
     ask.was_short = before.is_short
     rebuild(counter, ask)
+    counter.debt = counter.debt + (ask.kind == RATE and debt_returned(ask, before) or 0)
     local answer = decide(key, counter, ask)
     describe_others(counter, answer, ask)
     local entry = entry_of(counter, ask, answer, not was_awaited)

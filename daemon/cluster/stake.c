@@ -39,6 +39,7 @@ static void note_standing(struct stake *stake, const struct share *share, uint64
 {
     stake->progress = share->progress;
     stake->debt = share->debt;
+    stake->quanta = share->amount / share->step;
     stake->looked_at = now;
 }
 
@@ -49,6 +50,20 @@ void stake_start(struct stake *stake, const struct share *share, const struct st
                             .changed_at = terms->now};
     demand_start(&stake->demand, terms->now);
     note_standing(stake, share, terms->now);
+    /* What an earlier daemon had yet to pass on went with it. Only a rebuild goes by this. */
+    if (kind_of(share) == KIND_RATE)
+        stake->passed_on = (double)amount_left(share->most_lent, share->amount);
+}
+
+/* Once its loan has lapsed, a worker cuts a bucket down to the reserve, and the debt in proportion.
+ * The part that is left is at least as deep in debt as the rest would be, unless it had refunds. */
+static double debt_shed(const struct stake *stake, const struct share *share)
+{
+    if (kind_of(share) != KIND_RATE || !share->has_limit)
+        return 0;
+    double depth = share->amount ? share->debt / (double)share->amount : 1;
+    return (double)amount_left(stake->quanta * share->step, share->amount) *
+           (shape_unit(share->shape) == UNIT_REQUESTS ? depth : fmax(depth, 1));
 }
 
 /* A bucket that may have been full in between shows only bounds. The lower is its debt. */
@@ -157,6 +172,7 @@ void stake_look(struct stake *stake, struct share *share, const struct stake_ter
     uint64_t now = terms->now;
     if (share->ends_at != stake->ends_at)
         begin_period(stake, share);
+    stake->passed_on += debt_shed(stake, share);
     struct share_calls calls = share_take_calls(share);
     if (calls.need)
         note_need(stake, share, calls, terms);
@@ -229,7 +245,7 @@ static double seen_for_rebuild(const struct stake *stake, const struct share *sh
     double left = now < stake->repaid_at ? (double)(stake->repaid_at - now) /
                                                (double)(stake->repaid_at - stake->told.at)
                                          : 0;
-    return stake->told.unlent_debt * left + stake->passed_on;
+    return stake->told.unlent_debt * left;
 }
 
 static void describe_counter(const struct share *share, const struct stake_terms *terms,
@@ -279,7 +295,9 @@ void stake_ask(struct stake *stake, struct share *share, const struct stake_term
         .may_yield = stake->held_since && terms->now >= stake->held_since + TURN_NS,
         .heard = stake->heard,
         .recalled = stake->recalled,
-        .seen = stake->owes_report ? seen_for_rebuild(stake, share, terms->now) : 0,
+        .seen = stake->owes_report || kind_of(share) == KIND_RATE
+                    ? seen_for_rebuild(stake, share, terms->now)
+                    : 0,
     };
     describe_counter(share, terms, ask);
     uint64_t want = MAX(stake_want(stake, share, terms), share->amount);

@@ -26,7 +26,7 @@ struct stake {
 
     /* The counter, as last seen. */
     struct demand demand;
-    uint64_t looked_at, changed_at, progress, peak;
+    uint64_t looked_at, changed_at, progress, peak, quanta;
     double debt;
 
     /* What Redis has. */

@@ -73,7 +73,7 @@ static void read_tallies(struct share *share)
 static void read_standing(struct share *share)
 {
     uint128 word = word_load(&share->loan->word);
-    share->amount = tally_value_in(word, share->label);
+    share->amount = share->most_lent = tally_value_in(word, share->label);
     share->is_watched = tally_stamp(word) & LOAN_WATCHED;
     share->is_polled = tally_stamp(word) & LOAN_POLLED;
     share->used_elsewhere =

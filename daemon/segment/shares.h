@@ -22,6 +22,7 @@ struct share {
 
     uint64_t amount;      /* this host's share, with its reserve */
     uint64_t reserve;     /* the part that needs no loan */
+    uint64_t most_lent;   /* the largest that a bucket's has been while it was watched */
     uint64_t used, taken; /* a quota's `taken` has its holds too */
     uint64_t used_elsewhere;
     double debt;       /* a bucket's, with its fraction */

@@ -112,7 +112,7 @@ def quiet():
             worker.send("check", user="quiet{n}", first=index * each, repeat=each)
         admitted = sum(worker.receive().results["ok"] for worker in workers)
         took = time.monotonic() - began
-        for first in range(0, 90, 30):
+        for first in range(0, 120, 30):
             watch(cluster.redis, f"{QUIET_KEYS:,} keys, quiet for {first} to {first + 30} s", 30)
         print(f"\n{admitted:,} first requests of {each * len(workers):,} admitted, in {took:.1f} s")
         return race(workers[:1], "check", user="quiet0")["ok"] == 1

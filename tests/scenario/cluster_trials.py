@@ -58,6 +58,7 @@ def run_healthy(seconds, cases=CASES, patterns=PATTERNS, alone=False):
 # --- Faults. Each is a generator: it starts the cluster, and then yields the seconds to wait. ---
 
 OUTAGE_SECONDS = 5  # long enough for loans to lapse and be lent again
+LAPSE_SECONDS = 3.2  # long enough for hosts to stop using their loans, but not for Redis to notice
 FAULTS = {}
 
 
@@ -73,6 +74,28 @@ def redis_killed(cluster, config, _):
     cluster.redis.kill()
     yield OUTAGE_SECONDS
     cluster.redis.start()
+
+
+@fault
+def redis_and_a_daemon_killed(cluster, config, _):
+    cluster.start(config)
+    yield 1.5
+    cluster.redis.kill()
+    cluster[0].kill()
+    yield LAPSE_SECONDS
+    cluster.redis.start()
+    cluster[0].start()
+
+
+@fault
+def all_hosts_cut_off_briefly(cluster, config, _):
+    cluster.start(config, proxied=True)
+    yield 1.5
+    for host in cluster:
+        host.proxy.cut()
+    yield LAPSE_SECONDS
+    for host in cluster:
+        host.proxy.heal()
 
 
 @fault
@@ -187,7 +210,8 @@ FAULT_SECONDS = 9
 
 def fault_trials():
     return [
-        Trial(Case("rate", "requests", "check", 200), per_second=400),
+        Trial(Case("rate", "requests", "check", 450, seconds=2), per_second=600),
+        Trial(Case("rate", "tokens", "lease", 100, seconds=10), per_second=120),
         Trial(Case("window", "tokens", "lease", 100)),
         Trial(Case("concurrent", "requests", "lease", 40)),
         Trial(Case("quota", "money", "lease", 400), per_second=150),  # runs out during the fault

@@ -20,6 +20,7 @@ from policies import KINDS, limit, limited
 
 QUICK_FAULTS = [
     "redis_killed",
+    "all_hosts_cut_off_briefly",
     "redis_frozen",
     "redis_flushed",
     "redis_rolled_back",

@@ -62,12 +62,13 @@ class Load:
 
 @dataclass(frozen=True)
 class Case:
-    """A limit with room for `size` calls: a second's worth, at once, or in all."""
+    """A limit with room for `size` calls: in `seconds`, at once, or in all."""
 
     kind: str
     unit: str
     call: str
     size: int
+    seconds: int = 1
 
     def __str__(self):
         return f"{self.kind} of {self.size} in {self.unit} by {self.call}"
@@ -78,11 +79,13 @@ class Case:
             "tokens": f"{self.size * CALL_TOKENS} tokens",
             "money": f"${self.size * CALL_NANODOLLARS / 1e9:.3f}",
         }[self.unit]
-        return f'{self.kind} = "{amount}{"/s" if self.kind in ("rate", "window") else ""}";'
+        length = f"/{self.seconds}s" if self.kind in ("rate", "window") else ""
+        return f'{self.kind} = "{amount}{length}";'
 
     def room(self, seconds):
         """The most calls that the limit allows in a run."""
-        per_second = {"quota": 0, "concurrent": self.size / SEAT_SECONDS}.get(self.kind, self.size)
+        length = SEAT_SECONDS if self.kind == "concurrent" else self.seconds
+        per_second = 0 if self.kind == "quota" else self.size / length
         return per_second * seconds + (self.size if self.kind in ("rate", "quota") else 0)
 
 
@@ -115,10 +118,10 @@ class Trial:
 
     def peak(self):
         """In calls. Usage booked after a check can pass any limit by a call for each worker."""
-        calls, size = self.admitted(), self.case.size
+        calls, size, seconds = self.admitted(), self.case.size, self.case.seconds
         return {
-            "rate": lambda: peaks.bucket(calls, lambda _: 1, size),
-            "window": lambda: peaks.window(calls, lambda _: 1, 1),
+            "rate": lambda: peaks.bucket(calls, lambda _: 1, size / seconds),
+            "window": lambda: peaks.window(calls, lambda _: 1, seconds),
             "concurrent": lambda: peaks.seats(calls),
             "quota": lambda: len(calls),
         }[self.case.kind]()
