@@ -111,3 +111,4 @@ cluster-figures: all
 	$(AM_V_at)SLOTGATE_BUILD='$(abs_builddir)' /usr/bin/python3 -B $(srcdir)/tests/scenario/cluster_figures.py $(FIGURES)
 tests_unit_unit_SOURCES += tests/unit/digest.c
 tests_unit_unit_SOURCES += tests/unit/replicas.c
+include tests/cluster/local.mk
