@@ -19,12 +19,9 @@ static const struct shape {
     unsigned seconds;
     double part;
 } shapes[] = {
-    {"rate", KIND_RATE, false, 1, 1},
-    {"token rate", KIND_RATE, true, 5, 0.5},
-    {"window", KIND_WINDOW, false, 2, 1},
-    {"seats", KIND_CONCURRENT, false, 0, 0.5},
-    {"token quota", KIND_QUOTA, true, 0, 0.5},
-    {"small rate", KIND_RATE, false, 1, 0},
+    {"rate", KIND_RATE, false, 1, 1},          {"token rate", KIND_RATE, true, 5, 0.5},
+    {"window", KIND_WINDOW, false, 2, 1},      {"seats", KIND_CONCURRENT, false, 0, 0.5},
+    {"token quota", KIND_QUOTA, true, 0, 0.5}, {"small rate", KIND_RATE, false, 1, 0},
 };
 static const char *const pattern_names[] = {"even", "skewed", "moving"};
 static const double loads[] = {0.7, 2};
@@ -174,9 +171,9 @@ static bool measure(struct sheet *sheet, unsigned host_count)
     struct cluster cluster;
     struct machine single;
     struct config *alone = trials_config(sheet->trials, sheet->count, CAPACITY(400000));
-    struct config *shared = trials_config(
-        sheet->trials, sheet->count,
-        host_count < 30 ? CLUSTER_SETTINGS CAPACITY(16000) : CLUSTER_SETTINGS CAPACITY(4000));
+    struct config *shared = trials_config(sheet->trials, sheet->count,
+                                          host_count < 30 ? CLUSTER_SETTINGS CAPACITY(16000)
+                                                          : CLUSTER_SETTINGS CAPACITY(4000));
     machine_open(&single, alone, NOON_UNIX_NS);
     cluster_open(&cluster, host_count, shared, NOON_UNIX_NS, 0);
     found(&cluster);

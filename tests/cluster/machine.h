@@ -8,10 +8,10 @@ struct machine {
     struct segment *segment;
     struct config *config;
     struct key_secret secret;
-    uint64_t uptime_ns;  /* at time 0 */
-    uint64_t unix_ns;    /* likewise */
-    unsigned boots;      /* leases of an earlier boot are gone */
-    GArray *totals;      /* the ledger */
+    uint64_t uptime_ns; /* at time 0 */
+    uint64_t unix_ns;   /* likewise */
+    unsigned boots;     /* leases of an earlier boot are gone */
+    GArray *totals;     /* the ledger */
 };
 
 /* For config_unref. */

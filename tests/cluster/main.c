@@ -14,7 +14,8 @@ static char *only;
 
 static const GOptionEntry options[] = {
     {"seed", 0, 0, G_OPTION_ARG_INT, &seed, "The seed, or the first of them", "N"},
-    {"faults", 0, 0, G_OPTION_ARG_INT, &ordeals, "Put this many small clusters through faults", "N"},
+    {"faults", 0, 0, G_OPTION_ARG_INT, &ordeals, "Put this many small clusters through faults",
+     "N"},
     {"only", 0, 0, G_OPTION_ARG_STRING, &only, "Measure only the rows that match", "REGEX"},
     {0},
 };

@@ -87,6 +87,15 @@ static void fail_over(struct ordeal *ordeal, struct host *host G_GNUC_UNUSED)
     cluster_change_history(&ordeal->cluster);
 }
 
+static void restart_redis(struct ordeal *ordeal, struct host *host G_GNUC_UNUSED)
+{
+    uint64_t outage_ns = any_outage_ns();
+    for (unsigned i = 0; i < ordeal->cluster.host_count; i++)
+        host_cut_off(&ordeal->cluster.hosts[i], outage_ns);
+    store_flush();
+    cluster_change_history(&ordeal->cluster);
+}
+
 static double any_chance(double most)
 {
     return luck_strikes(0.5) ? most * g_random_double() : 0;
@@ -116,9 +125,16 @@ static const struct {
     const char *name;
     void (*strike)(struct ordeal *, struct host *);
 } faults[] = {
-    {"cut off", cut_off},        {"daemon stopped", stop_daemon}, {"rebooted", reboot},
-    {"flushed", flush},          {"snapshot", take_snapshot},     {"rolled back", roll_back},
-    {"failed over", fail_over},  {"network", spoil_network},      {"limit changed", change_limit},
+    {"cut off", cut_off},
+    {"daemon stopped", stop_daemon},
+    {"rebooted", reboot},
+    {"flushed", flush},
+    {"snapshot", take_snapshot},
+    {"rolled back", roll_back},
+    {"failed over", fail_over},
+    {"network", spoil_network},
+    {"limit changed", change_limit},
+    {"Redis restarted", restart_redis},
 };
 
 static void on_fault(void *subject)
@@ -159,11 +175,13 @@ static void choose_trial(struct trial *trial, enum kind kind)
         .kind = kind,
         .is_of_tokens = is_of_tokens,
         .amount = size * (is_of_tokens ? TOKENS_ESTIMATED : 1) * (kind == KIND_QUOTA ? 5 : 1),
-        .length_ns = kind <= KIND_WINDOW ? luck_between(1, 4) * NS_PER_SECOND : 0,
+        .length_ns = kind <= KIND_WINDOW ? NS_PER_SECOND << luck_between(0, 4) : 0,
         .pattern = (enum pattern)luck_between(0, PATTERN_COUNT - 1),
         .pausing = any_chance(1)};
     g_strlcpy(trial->key, names[kind], sizeof trial->key);
     trial->per_second = trial_full_pace(trial, FAULTS_NS) * (0.5 + 2.5 * g_random_double());
+    if (trial->length_ns > 4 * NS_PER_SECOND)
+        trial->per_second *= 4;
 }
 
 static uint64_t count_stakes(const struct cluster *cluster)
@@ -178,7 +196,7 @@ static void await_rest(struct ordeal *ordeal)
 {
     uint64_t end = timeline_now() + IDLE_MOST_NS;
     do
-        run_watching_caps(ordeal, OUTAGE_MOST_NS);
+        run_watching_caps(ordeal, 2 * OUTAGE_MOST_NS);
     while (count_stakes(&ordeal->cluster) && timeline_now() < end);
     if (count_stakes(&ordeal->cluster))
         fail(ordeal, NULL, "%d stakes are left", (int)count_stakes(&ordeal->cluster));
@@ -202,10 +220,11 @@ static void claim_all(struct ordeal *ordeal, struct trial *trial)
 {
     const struct host *host = ordeal->cluster.hosts;
     uint64_t period = (host->machine.unix_ns + timeline_now()) / QUOTA_PERIOD_NS;
-    uint64_t kept = trial->kind != KIND_QUOTA
-                        ? loan_reserve_of(trial->amount, host->machine.config->cluster.reserve_per_million)
-                    : period == trial->period ? trial->used_in_period
-                                              : 0;
+    uint64_t kept =
+        trial->kind != KIND_QUOTA
+            ? loan_reserve_of(trial->amount, host->machine.config->cluster.reserve_per_million)
+        : period == trial->period ? trial->used_in_period
+                                  : 0;
     uint64_t left = amount_left(trial->amount, kept);
     bool is_of_seats = trial->kind == KIND_CONCURRENT;
     if (left && refusals_of(trial, is_of_seats ? left : 1, is_of_seats ? 1 : left))
@@ -266,7 +285,8 @@ bool run_ordeal(uint32_t seed, bool tells_all)
         admitted += ordeal.trials[i].admissions->len;
         trial_clear(&ordeal.trials[i]);
     }
-    printf("seed %u: %s: %u hosts, %" G_GUINT64_FORMAT " admitted, %" G_GUINT64_FORMAT " commands\n",
+    printf("seed %u: %s: %u hosts, %" G_GUINT64_FORMAT " admitted, %" G_GUINT64_FORMAT
+           " commands\n",
            seed, ordeal.is_well ? "ok" : "FAILED", ordeal.cluster.host_count, admitted,
            store_load().commands - commands);
     return ordeal.is_well;

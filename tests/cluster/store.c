@@ -12,13 +12,12 @@
 enum { CONNECT_TRIES = 2000, CONNECT_PAUSE_US = 5000, EVALSHA_WORDS = 3 };
 
 /* Around the script, so that its notices come back with its reply, and the time goes in last. */
-static const char script_head[] =
-    "local notices, call = {}, redis.call\n"
-    "local redis = {call = function(command, ...)\n"
-    "    if command ~= 'PUBLISH' then return call(command, ...) end\n"
-    "    notices[#notices + 1] = select(2, ...)\n"
-    "end}\n"
-    "return {(function()\n";
+static const char script_head[] = "local notices, call = {}, redis.call\n"
+                                  "local redis = {call = function(command, ...)\n"
+                                  "    if command ~= 'PUBLISH' then return call(command, ...) end\n"
+                                  "    notices[#notices + 1] = select(2, ...)\n"
+                                  "end}\n"
+                                  "return {(function()\n";
 static const char script_clock[] = "local function read_clock() return tonumber(ARGV[#ARGV]) end\n";
 static const char script_tail[] = "\nend)(), notices}";
 
