@@ -86,7 +86,7 @@ IN_A_GROUP = changed(channel=None, group="all")
 
 INPUTS = {
     "five rates": Input(limits(), plain),
-    "one rate": Input(f"ip = {{ limits = ( {RATE} ); }};", lambda n: {"ip": address(n)}),
+    "one rate": Input(limits(**{"global": ""}), lambda n: {"ip": address(n)}),
     "seats and two quotas": Input(limits(user=BUDGETED), plain),
     "rates of requests and tokens": Input(
         limits(token=f'{RATE}, {{ rate = "1B tokens/day"; }}'), plain

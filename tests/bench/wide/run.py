@@ -70,10 +70,11 @@ class Site(ExitStack):
 
     def in_worker(self, language, call, path, calls, admitted=1):
         worker = self.worker(language, call, path)
-        ask(worker, calls, admitted)
-        nanoseconds = median(ask(worker, calls, admitted) for _ in range(options.passes))
-        self.await_booking()
-        return nanoseconds
+        times = []
+        for _ in range(1 + options.passes):
+            times.append(ask(worker, calls, admitted))
+            self.await_booking()
+        return median(times[1:])
 
     def in_daemon(self, work):
         """The daemon's CPU time during `work`, and what that returns."""
@@ -125,7 +126,7 @@ def tell(worker, calls):
 
 def hear(worker, admitted=1):
     nanoseconds, share = map(float, worker.stdout.readline().split())
-    assert share < 1 if admitted is None else share == admitted, f"{share:.0%} were admitted"
+    assert share < 1 if admitted is None else share == admitted, f"admitted: {share}"
     return nanoseconds
 
 
