@@ -77,3 +77,4 @@ client_cli_slotgate_SOURCES += client/cli/watch.c client/cli/watch.h
 client_cli_slotgate_SOURCES += client/cli/events.c client/cli/events.h
 client_cli_slotgate_SOURCES += client/cli/backup.c client/cli/backup.h
 client_cli_slotgate_SOURCES += client/cli/cluster.c client/cli/cluster.h
+client_cli_slotgate_SOURCES += client/cli/listing.c client/cli/listing.h

@@ -3,7 +3,6 @@
 
 #include "client/cli/answer.h"
 #include "client/cli/cluster.h"
-#include "client/cli/csv.h"
 #include "client/cli/show.h"
 #include "client/cli/text.h"
 #include "client/cli/token.h"
@@ -39,9 +38,16 @@ static enum exit_status print(const struct invocation *invocation, const json_t 
 
 enum exit_status call_and_show(struct invocation *invocation)
 {
+    const struct command *command = invocation->command;
     json_auto_t *answer = NULL;
-    fetch(invocation, invocation->command->name, &answer);
-    return print(invocation, answer, invocation->command->show);
+    if (!command->listing) {
+        fetch(invocation, command->name, &answer);
+    } else {
+        answer = listing_fetch_and_print(invocation);
+        if (json_object_get(answer, command->listing->list))
+            return conclude(invocation, answer);
+    }
+    return print(invocation, answer, command->show);
 }
 
 static bool has_token_counts(struct invocation *invocation)
@@ -116,19 +122,6 @@ enum exit_status call_credit(struct invocation *invocation)
                  invocation_find(invocation, "remove") ? show_removed_credit : NULL);
 }
 
-static enum exit_status call_for_rows(struct invocation *invocation, const char *list,
-                                      const ProtobufCMessageDescriptor *row)
-{
-    if (!invocation->csv)
-        return call_and_show(invocation);
-    json_auto_t *answer = NULL;
-    if (fetch(invocation, invocation->command->name, &answer))
-        return text_complain("%s", slotgate_last_error());
-    csv_print_header(row);
-    csv_print_rows(row, json_object_get(answer, list));
-    return conclude(invocation, answer);
-}
-
 /* `report user` reads as `report --by user`. */
 enum exit_status call_report(struct invocation *invocation)
 {
@@ -136,10 +129,5 @@ enum exit_status call_report(struct invocation *invocation)
     if (tier && !invocation_find(invocation, "key") && !invocation_find(invocation, "by") &&
         strcmp(tier->value.data, slotgate_tier_name(SLOTGATE_TIER_GLOBAL)))
         tier->name = "by";
-    return call_for_rows(invocation, "rows", &slotgate__report_row__descriptor);
-}
-
-enum exit_status call_audit(struct invocation *invocation)
-{
-    return call_for_rows(invocation, "changes", &slotgate__audit_row__descriptor);
+    return call_and_show(invocation);
 }

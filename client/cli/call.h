@@ -14,4 +14,3 @@ enum exit_status call_cooldown(struct invocation *invocation);
 enum exit_status call_mode(struct invocation *invocation);
 enum exit_status call_credit(struct invocation *invocation);
 enum exit_status call_report(struct invocation *invocation);
-enum exit_status call_audit(struct invocation *invocation);

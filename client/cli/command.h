@@ -35,6 +35,7 @@ struct parameter {
 enum { OPERANDS_MAX = 3, FLAG_LISTS_MAX = 4, ARGUMENTS_MAX = 256 };
 
 struct invocation;
+struct listing;
 
 struct command {
     const char *name, *summary;
@@ -46,7 +47,8 @@ struct command {
     const char *examples;
     enum exit_status (*run)(struct invocation *); /* NULL: call_and_show */
     void (*show)(const json_t *answer);           /* for people */
-    const char *done;                             /* for a change, in place of `show`: "Blocked" */
+    const struct listing *listing; /* for an answer that has its list, in place of `show` */
+    const char *done;              /* for a change, in place of `show`: "Blocked" */
 };
 
 struct invocation {

@@ -152,7 +152,7 @@ const struct command commands[] = {
      .operands = {TIER, KEY}, .required = 1,
      .flags = {token_flags, FLAGS(MODEL("that model's counters, where every model counts apart"))},
      .examples = "usage user 42\nusage token ci --json\nusage channel\n",
-     .show = show_usage},
+     .show = show_key_usage, .listing = &show_tier_usage},
     {.name = "events", .summary = "list refusals and blocks, each with its figure and limit",
      .operands = {TIER, KEY},
      .flags = {token_flags, FLAGS(
@@ -201,7 +201,7 @@ const struct command commands[] = {
      .done = "Unset"},
     {.name = "overrides", .summary = "list the admin's changes that are in force",
      .operands = {TIER},
-     .show = show_overrides},
+     .listing = &show_overrides},
     {.name = "block", .summary = "refuse a key, or an IP network",
      .operands = {TIER, KEY}, .required = 2,
      .flags = {token_flags, FLAGS(FOR("how long: 90s, 15m, 7d (default: until unblocked)")),
@@ -288,7 +288,7 @@ const struct command commands[] = {
          LOCAL("in a cluster: only what this host has booked"), CSV), date_flags},
      .examples = "report --by user --per month\n"
                  "report user 42 --by model --from 2027-01-01 --to 2027-01-31 --csv\n",
-     .run = call_report, .show = show_report},
+     .run = call_report, .listing = &show_report},
     {.name = "export", .summary = "list line items for invoices, as CSV or JSON",
      .operands = {TIER, KEY},
      .flags = {token_flags, FLAGS(
@@ -301,7 +301,7 @@ const struct command commands[] = {
      .operands = {TIER, KEY},
      .flags = {token_flags, FLAGS(CSV), date_flags},
      .examples = "audit user 42\n",
-     .run = call_audit, .show = show_audit},
+     .listing = &show_audit},
     {.name = "backup", .summary = "copy the ledger while it is in use",
      .operands = {{NULL, "FILE", "file", PARAMETER_TEXT, "a new file, or - for stdout"}},
      .required = 1,

@@ -11,3 +11,5 @@ void csv_print_rows(const ProtobufCMessageDescriptor *row, const json_t *rows);
 void csv_print_header_with(const ProtobufCMessageDescriptor *row, const char *last_name);
 void csv_print_rows_with(const ProtobufCMessageDescriptor *row, const json_t *rows,
                          const json_t *last_text);
+void csv_write_row(FILE *stream, const ProtobufCMessageDescriptor *row, const json_t *values,
+                   const json_t *last_text);

@@ -10,10 +10,8 @@
 static void *allocate(size_t size)
 {
     void *block = malloc(size);
-    if (!block) {
-        fputs("slotgate: out of memory\n", stderr);
-        exit(EXIT_ERROR);
-    }
+    if (!block)
+        text_exit_out_of_memory();
     return block;
 }
 

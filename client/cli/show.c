@@ -5,6 +5,7 @@
 #include "client/cli/cluster.h"
 #include "client/cli/text.h"
 #include "proto/amount.h"
+#include "proto/slotgate.pb-c.h"
 
 enum { NUMBER = COLUMN_RIGHT, NUMBER_IF_ANY = COLUMN_RIGHT | COLUMN_OPTIONAL };
 
@@ -16,14 +17,6 @@ static bool is_set(const json_t *row, const char *field)
 static json_t *word_if(const json_t *row, const char *field, const char *word)
 {
     return is_set(row, field) ? json_string(word) : NULL;
-}
-
-static void print_rows(const struct column *columns, const json_t *rows, const char *if_none)
-{
-    if (json_array_size(rows))
-        table_print(columns, rows);
-    else
-        puts(if_none);
 }
 
 /* --- status --- */
@@ -189,7 +182,7 @@ static const struct column limit_columns[] = {
     {0},
 };
 
-static void show_key_usage(const json_t *answer)
+void show_key_usage(const json_t *answer)
 {
     static const struct column key[] = {
         {"Key", "key", cell_subject, 0},
@@ -208,7 +201,10 @@ static void show_key_usage(const json_t *answer)
     };
     table_print_record(key, answer);
     putchar('\n');
-    print_rows(limit_columns, json_object_get(answer, "limits"), "No limits apply.");
+    if (json_array_size(json_object_get(answer, "limits")))
+        table_print(limit_columns, json_object_get(answer, "limits"));
+    else
+        puts("No limits apply.");
     if (json_array_size(json_object_get(answer, "credit"))) {
         putchar('\n');
         table_print(credit, json_object_get(answer, "credit"));
@@ -216,32 +212,25 @@ static void show_key_usage(const json_t *answer)
 }
 
 /* A row for each limit; the key shows on its first. */
-static void append_key_rows(json_t *rows, const json_t *key)
+static void add_key_rows(struct table *table, const json_t *key)
 {
     const json_t *limits = json_object_get(key, "limits");
     for (size_t i = 0; i == 0 || i < json_array_size(limits); i++) {
         json_t *limit = json_array_get(limits, i);
-        json_t *row = limit ? json_copy(limit) : json_pack("{ss}", "kind", "none");
+        json_auto_t *row = limit ? json_incref(limit) : json_pack("{ss}", "kind", "none");
         if (i == 0) {
             json_object_set_new(row, "key", cell_key(key, "key"));
             json_object_set_new(row, "state", cell_restraint(key, "blocked"));
         }
-        json_array_append_new(rows, row);
+        table_add(table, row);
     }
 }
 
-void show_usage(const json_t *answer)
-{
-    const json_t *keys = json_object_get(answer, "keys");
-    if (!keys) {
-        show_key_usage(answer);
-        return;
-    }
-    json_auto_t *rows = json_array();
-    for (size_t i = 0; i < json_array_size(keys); i++)
-        append_key_rows(rows, json_array_get(keys, i));
-    print_rows(limit_columns, rows, "No key of this tier is listed. Ask for one: usage TIER KEY.");
-}
+const struct listing show_tier_usage = {
+    .list = "keys",
+    .columns = limit_columns,
+    .add = add_key_rows,
+    .if_none = "No key of this tier is listed. Ask for one: usage TIER KEY."};
 
 /* --- Calls and changes --- */
 
@@ -328,55 +317,60 @@ static json_t *cell_settings(const json_t *row, const char *field)
     return list;
 }
 
-void show_overrides(const json_t *answer)
-{
-    static const struct column columns[] = {
-        {"TIER", "tier", cell_text, 0},
-        {"KEY", "key", cell_override_key, 0},
-        {"IN FORCE", "limits", cell_settings, 0},
-        {0},
-    };
-    print_rows(columns, json_object_get(answer, "overrides"), "There are no overrides.");
-}
+static const struct column override_columns[] = {
+    {"TIER", "tier", cell_text, 0},
+    {"KEY", "key", cell_override_key, 0},
+    {"IN FORCE", "limits", cell_settings, 0},
+    {0},
+};
+
+const struct listing show_overrides = {.list = "overrides",
+                                       .columns = override_columns,
+                                       .add = table_add,
+                                       .if_none = "There are no overrides."};
 
 /* --- The books --- */
 
-void show_report(const json_t *answer)
-{
-    static const struct column columns[] = {
-        {"FROM", "starts_at", cell_time, 0},
-        {"KEY", "key", cell_key, 0},
-        {"REQUESTS", "requests", cell_amount, NUMBER},
-        {"INPUT", "input_tokens", cell_amount, NUMBER},
-        {"OUTPUT", "output_tokens", cell_amount, NUMBER},
-        {"COST", "cost", cell_amount, NUMBER},
-        {"UNPRICED TOKENS", "unpriced_tokens", cell_amount, NUMBER_IF_ANY},
-        {"EST. TOKENS", "estimated_tokens", cell_amount, NUMBER_IF_ANY},
-        {"EST. COST", "estimated_cost", cell_amount, NUMBER_IF_ANY},
-        {"OVERAGE TOKENS", "overage_tokens", cell_amount, NUMBER_IF_ANY},
-        {"OVERAGE COST", "overage_cost", cell_amount, NUMBER_IF_ANY},
-        {"OVERAGE BILLED", "overage_billed", cell_amount, NUMBER_IF_ANY},
-        {"OVERAGE REQUESTS", "overage_requests", cell_amount, NUMBER_IF_ANY},
-        {"CREDIT TOKENS", "credit_tokens", cell_amount, NUMBER_IF_ANY},
-        {"CREDIT COST", "credit_cost", cell_amount, NUMBER_IF_ANY},
-        {"CREDIT REQUESTS", "credit_requests", cell_amount, NUMBER_IF_ANY},
-        {0},
-    };
-    print_rows(columns, json_object_get(answer, "rows"), "Nothing was booked.");
-}
+static const struct column report_columns[] = {
+    {"FROM", "starts_at", cell_time, 0},
+    {"KEY", "key", cell_key, 0},
+    {"REQUESTS", "requests", cell_amount, NUMBER},
+    {"INPUT", "input_tokens", cell_amount, NUMBER},
+    {"OUTPUT", "output_tokens", cell_amount, NUMBER},
+    {"COST", "cost", cell_amount, NUMBER},
+    {"UNPRICED TOKENS", "unpriced_tokens", cell_amount, NUMBER_IF_ANY},
+    {"EST. TOKENS", "estimated_tokens", cell_amount, NUMBER_IF_ANY},
+    {"EST. COST", "estimated_cost", cell_amount, NUMBER_IF_ANY},
+    {"OVERAGE TOKENS", "overage_tokens", cell_amount, NUMBER_IF_ANY},
+    {"OVERAGE COST", "overage_cost", cell_amount, NUMBER_IF_ANY},
+    {"OVERAGE BILLED", "overage_billed", cell_amount, NUMBER_IF_ANY},
+    {"OVERAGE REQUESTS", "overage_requests", cell_amount, NUMBER_IF_ANY},
+    {"CREDIT TOKENS", "credit_tokens", cell_amount, NUMBER_IF_ANY},
+    {"CREDIT COST", "credit_cost", cell_amount, NUMBER_IF_ANY},
+    {"CREDIT REQUESTS", "credit_requests", cell_amount, NUMBER_IF_ANY},
+    {0},
+};
 
-void show_audit(const json_t *answer)
-{
-    static const struct column columns[] = {
-        {"TIME", "made_at", cell_time, 0},
-        {"HOST", "host", cell_text, 0},
-        {"CALLER", "caller", cell_text, 0},
-        {"ACTION", "action", cell_text, 0},
-        {"KEY", "key", cell_subject, 0},
-        {"DETAIL", "detail", cell_text, 0},
-        {"REASON", "reason", cell_text, 0},
-        {"ID", "id", cell_text, 0},
-        {0},
-    };
-    print_rows(columns, json_object_get(answer, "changes"), "No changes were made.");
-}
+const struct listing show_report = {.list = "rows",
+                                    .columns = report_columns,
+                                    .add = table_add,
+                                    .if_none = "Nothing was booked.",
+                                    .csv_row = &slotgate__report_row__descriptor};
+
+static const struct column audit_columns[] = {
+    {"TIME", "made_at", cell_time, 0},
+    {"HOST", "host", cell_text, 0},
+    {"CALLER", "caller", cell_text, 0},
+    {"ACTION", "action", cell_text, 0},
+    {"KEY", "key", cell_subject, 0},
+    {"DETAIL", "detail", cell_text, 0},
+    {"REASON", "reason", cell_text, 0},
+    {"ID", "id", cell_text, 0},
+    {0},
+};
+
+const struct listing show_audit = {.list = "changes",
+                                   .columns = audit_columns,
+                                   .add = table_add,
+                                   .if_none = "No changes were made.",
+                                   .csv_row = &slotgate__audit_row__descriptor};

@@ -5,7 +5,7 @@
 
 #include "client/cli/text.h"
 
-enum { COLUMNS_MAX = 24, GAP = 2 };
+enum { GAP = 2 };
 
 static bool is_worth_showing(const struct column *column, const json_t *cell)
 {
@@ -15,52 +15,67 @@ static bool is_worth_showing(const struct column *column, const json_t *cell)
            strspn(json_string_value(cell), "$0.") < json_string_length(cell);
 }
 
-/* A column that is left out has no width. */
-static size_t measure(const struct column *column, const json_t *rows)
+void table_add(struct table *table, const json_t *row)
 {
-    size_t width = strlen(column->heading);
-    bool shown = false;
-    for (size_t i = 0; i < json_array_size(rows); i++) {
-        json_auto_t *cell = column->format(json_array_get(rows, i), column->field);
-        size_t cell_width = text_print(NULL, cell);
-        width = MAX(width, cell_width);
-        shown |= is_worth_showing(column, cell);
+    table->cells = table->cells ? table->cells : json_array();
+    for (size_t i = 0; table->columns[i].heading; i++) {
+        const struct column *column = &table->columns[i];
+        json_t *cell = column->format(row, column->field);
+        size_t width = text_print(NULL, cell);
+        table->widths[i] = MAX(table->widths[i], width);
+        table->shown[i] = table->shown[i] || is_worth_showing(column, cell);
+        json_array_append_new(table->cells, cell ? cell : json_null());
     }
-    return shown ? width : 0;
 }
 
-/* With `row` NULL it prints the headings. Spaces wait for text, so that no line ends in them. */
-static void print_line(const struct column *columns, const size_t *widths, const json_t *row,
-                       size_t room)
+void table_clear(struct table *table)
+{
+    json_decref(table->cells);
+    *table = (struct table){.columns = table->columns};
+}
+
+/* Returns the index of the next line's first cell. Spaces wait for text, so that no line ends in
+ * them. */
+static size_t print_line(const struct table *table, const json_t *cells, size_t next, size_t room)
 {
     size_t spaces = 0;
-    for (size_t i = 0; columns[i].heading; i++) {
-        if (widths[i] == 0)
+    for (size_t i = 0; table->columns[i].heading; i++) {
+        const json_t *cell = json_array_get(cells, next++);
+        if (!table->shown[i])
             continue;
-        json_auto_t *cell =
-            row ? columns[i].format(row, columns[i].field) : json_string(columns[i].heading);
-        size_t slack = widths[i] - MIN(widths[i], text_print(NULL, cell));
-        size_t before = columns[i].flags & COLUMN_RIGHT ? slack : 0;
+        size_t width = MAX(table->widths[i], strlen(table->columns[i].heading));
+        size_t slack = width - text_print(NULL, cell);
+        size_t before = table->columns[i].flags & COLUMN_RIGHT ? slack : 0;
         spaces += before;
         if (json_string_length(cell)) {
-            printf("%*s", (int)spaces, "");
+            for (; spaces; spaces--)
+                putchar_unlocked(' ');
             text_print_cut(cell, room - MIN(room, before));
-            spaces = 0;
         }
         spaces += slack - before + GAP;
-        room -= MIN(room, widths[i] + GAP);
+        room -= MIN(room, width + GAP);
     }
     putchar('\n');
+    return next;
+}
+
+void table_print_added(const struct table *table, size_t room)
+{
+    json_auto_t *headings = json_array();
+    for (const struct column *column = table->columns; column->heading; column++)
+        json_array_append_new(headings, json_string(column->heading));
+    print_line(table, headings, 0, room);
+    for (size_t next = 0; next < json_array_size(table->cells);)
+        next = print_line(table, table->cells, next, room);
 }
 
 void table_print_within(const struct column *columns, const json_t *rows, size_t room)
 {
-    size_t widths[COLUMNS_MAX] = {0};
-    for (size_t i = 0; columns[i].heading; i++)
-        widths[i] = measure(&columns[i], rows);
-    print_line(columns, widths, NULL, room);
+    struct table table = {.columns = columns};
     for (size_t i = 0; i < json_array_size(rows); i++)
-        print_line(columns, widths, json_array_get(rows, i), room);
+        table_add(&table, json_array_get(rows, i));
+    table_print_added(&table, room);
+    table_clear(&table);
 }
 
 void table_print(const struct column *columns, const json_t *rows)

@@ -19,6 +19,21 @@ struct column {
     unsigned flags;
 };
 
+enum { COLUMNS_MAX = 24 };
+
+/* Rows that are added one by one, of which it keeps only the cells. Start with just `columns`. */
+struct table {
+    const struct column *columns;
+    json_t *cells; /* row after row, with null for a blank */
+    size_t widths[COLUMNS_MAX];
+    bool shown[COLUMNS_MAX];
+};
+
+void table_add(struct table *table, const json_t *row);
+/* Cuts its lines to `room` columns. */
+void table_print_added(const struct table *table, size_t room);
+void table_clear(struct table *table);
+
 /* A line for each row, under the headings. */
 void table_print(const struct column *columns, const json_t *rows);
 /* The same, cut to lines of `room` columns. */

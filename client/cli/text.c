@@ -79,3 +79,9 @@ enum exit_status text_complain(const char *format, ...)
     fputc('\n', stderr);
     return EXIT_ERROR;
 }
+
+void text_exit_out_of_memory(void)
+{
+    fputs("slotgate: out of memory\n", stderr);
+    exit(EXIT_ERROR);
+}

@@ -13,3 +13,4 @@ void text_print_cut(const json_t *string, size_t room);
 void text_print_line(json_t *line);
 /* Prints "slotgate: " and the message on stderr, and returns EXIT_ERROR. Never pass a token. */
 __attribute__((format(printf, 1, 2))) enum exit_status text_complain(const char *format, ...);
+_Noreturn void text_exit_out_of_memory(void);

@@ -5,10 +5,12 @@ import hashlib
 import io
 import json
 import re
+import resource
 import shlex
 
 import pytest
 from harness import ROOT, eventually
+from harness.python import sanitizer
 
 SECRET = "sk-canary-4f9d2c71b8"
 CONFIG = f"""
@@ -259,3 +261,18 @@ def test_users_text_stays_text(running):
     assert all(line.isprintable() for line in lines)
     assert len(lines) == 1 + len(names)
     assert len({len(line.replace("\u4e2d\u6587", "wide")) for line in lines}) == 1
+
+
+def test_a_long_list_is_printed_whole_without_being_held_as_values(daemon):
+    daemon.start('user = { limits = ( { quota = "100/month"; }, { quota = "$1/month"; } ); };')
+    assert daemon.command("usage", "user", "--json").stdout == '{\n  "keys": []\n}\n'
+    daemon.worker().check(user="a]{n}", repeat=5000)
+
+    def with_24_mib():  # as values, these rows take about 40
+        resource.setrlimit(resource.RLIMIT_DATA, (24 << 20, 24 << 20))
+
+    capped = {} if sanitizer() else {"preexec_fn": with_24_mib}
+    text = daemon.command("usage", "user", "--json", **capped).stdout
+    assert {key["key"] for key in json.loads(text)["keys"]} == {f"a]{n}" for n in range(5000)}
+    assert text == json.dumps(json.loads(text), indent=2) + "\n"
+    assert len(daemon.command("usage", "user", **capped).stdout.splitlines()) == 1 + 2 * 5000
