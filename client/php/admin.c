@@ -18,6 +18,7 @@ struct field_list {
 struct answer {
     zval *whole, *open[DEPTH_MAX];
     int depth;
+    HashTable names; /* by the library's pointer, so that a million rows share their keys */
 };
 
 static struct sealed_class admin_class;
@@ -175,6 +176,14 @@ static void value_to_php(const slotgate_value *value, zval *made)
     }
 }
 
+static zend_string *key_of(struct answer *answer, const char *name)
+{
+    zval *known = zend_hash_index_lookup(&answer->names, (zend_ulong)name);
+    if (Z_TYPE_P(known) == IS_NULL)
+        ZVAL_STRING(known, name);
+    return Z_STR_P(known);
+}
+
 static int visit(void *context, const slotgate_value *value)
 {
     struct answer *answer = context;
@@ -187,9 +196,9 @@ static int visit(void *context, const slotgate_value *value)
     zval *place = answer->whole;
     if (answer->depth > 0) {
         HashTable *parent = Z_ARRVAL_P(answer->open[answer->depth - 1]);
-        place = value->name ? zend_hash_str_update(parent, value->name, strlen(value->name),
-                                                   &EG(uninitialized_zval))
-                            : zend_hash_next_index_insert(parent, &EG(uninitialized_zval));
+        place = value->name
+                    ? zend_hash_update(parent, key_of(answer, value->name), &EG(uninitialized_zval))
+                    : zend_hash_next_index_insert(parent, &EG(uninitialized_zval));
     }
     value_to_php(value, place);
     if (Z_TYPE_P(place) == IS_ARRAY)
@@ -203,6 +212,7 @@ static void make_call(INTERNAL_FUNCTION_PARAMETERS, const char *call, uint32_t f
     struct field_list fields = {0};
     struct answer answer = {.whole = return_value};
     array_init(&fields.strings);
+    zend_hash_init(&answer.names, 0, NULL, ZVAL_PTR_DTOR, false);
     if (!connection)
         zend_throw_error(NULL, "The admin is not open: its constructor has not succeeded");
     else if (add_arguments(&fields, execute_data, first_field))
@@ -211,6 +221,7 @@ static void make_call(INTERNAL_FUNCTION_PARAMETERS, const char *call, uint32_t f
     if (fields.list)
         efree(fields.list);
     zval_ptr_dtor(&fields.strings);
+    zend_hash_destroy(&answer.names);
 }
 
 static PHP_METHOD(Admin, call)

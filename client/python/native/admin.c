@@ -1,31 +1,86 @@
 /* A call of the daemon's protocol. Its answer is recorded without the GIL, and then built. */
 #include "binding.h"
 
-/* Each value is followed by the bytes of its text. */
-static int record(void *stream, const slotgate_value *value)
+/* A value in half the room. The bytes of its text follow it. */
+struct recorded {
+    const char *name;
+    union {
+        int64_t integer;
+        double real;
+    };
+    uint32_t type, text_size;
+};
+
+struct recording {
+    char *bytes;
+    size_t size, room;
+};
+
+static int record(void *context, const slotgate_value *value)
 {
-    size_t size = value->text.size;
-    bool written = fwrite(value, sizeof *value, 1, stream) == 1 &&
-                   (!size || fwrite(value->text.data, size, 1, stream) == 1);
-    return !written;
+    struct recording *recording = context;
+    struct recorded head = {
+        value->name, {value->integer}, (uint32_t)value->type, (uint32_t)value->text.size};
+    if (value->type == SLOTGATE_VALUE_REAL)
+        head.real = value->real;
+    size_t size = recording->size + sizeof head + head.text_size;
+    if (size > recording->room) {
+        char *grown = realloc(recording->bytes, 2 * size);
+        if (!grown)
+            return 1;
+        recording->bytes = grown;
+        recording->room = 2 * size;
+    }
+    memcpy(recording->bytes + recording->size, &head, sizeof head);
+    if (head.text_size)
+        memcpy(recording->bytes + size - head.text_size, value->text.data, head.text_size);
+    recording->size = size;
+    return 0;
 }
 
 static slotgate_value replay(const char **cursor)
 {
-    slotgate_value value;
-    memcpy(&value, *cursor, sizeof value);
-    value.text.data = *cursor + sizeof value;
-    *cursor = value.text.data + value.text.size;
-    return value;
+    struct recorded head;
+    memcpy(&head, *cursor, sizeof head);
+    slotgate_text text = {*cursor + sizeof head, head.text_size};
+    *cursor = text.data + text.size;
+    return (slotgate_value){(int)head.type, head.name, head.integer, head.real, text};
 }
 
 static PyObject *build(slotgate_value value, const char **cursor);
+
+/* The library's names never move, so a row's keys are nearly always those made for the last row. */
+static int set_member(PyObject *object, const char *name, PyObject *member)
+{
+    static struct known_name {
+        const char *name;
+        PyObject *key;
+    } recent[1021];
+    struct known_name *entry = &recent[(uintptr_t)name % COUNT_OF(recent)];
+    if (entry->name != name) {
+        PyObject *key = PyUnicode_InternFromString(name);
+        if (!key)
+            return -1;
+        Py_XDECREF(entry->key);
+        entry->name = name;
+        entry->key = key;
+    }
+    return PyDict_SetItem(object, entry->key, member);
+}
+
+static PyObject *build_dollars(slotgate_text digits)
+{
+    PyObject *text = text_to_object(digits);
+    PyObject *dollars = text ? PyObject_CallFunctionObjArgs(imports.decimal, text, NULL) : NULL;
+    Py_XDECREF(text);
+    return dollars;
+}
 
 static PyObject *fill(PyObject *container, const char **cursor)
 {
     for (slotgate_value value; container && (value = replay(cursor)).type != SLOTGATE_VALUE_END;) {
         PyObject *member = build(value, cursor);
-        if (!member || (value.name ? PyDict_SetItemString(container, value.name, member)
+        if (!member || (value.name ? set_member(container, value.name, member)
                                    : PyList_Append(container, member)) < 0)
             Py_CLEAR(container);
         Py_XDECREF(member);
@@ -45,7 +100,7 @@ static PyObject *build(slotgate_value value, const char **cursor)
     case SLOTGATE_VALUE_TEXT:
         return text_to_object(value.text);
     case SLOTGATE_VALUE_DOLLARS:
-        return PyObject_CallFunction(imports.decimal, "N", text_to_object(value.text));
+        return build_dollars(value.text);
     case SLOTGATE_VALUE_OBJECT:
         return fill(PyDict_New(), cursor);
     case SLOTGATE_VALUE_LIST:
@@ -53,6 +108,16 @@ static PyObject *build(slotgate_value value, const char **cursor)
     default:
         Py_RETURN_NONE;
     }
+}
+
+/* An answer has no cycles, yet the collector would walk all of it again and again as it grows. */
+static PyObject *build_whole(const char *cursor)
+{
+    int was_collecting = PyGC_Disable();
+    PyObject *built = build(replay(&cursor), &cursor);
+    if (was_collecting)
+        PyGC_Enable();
+    return built;
 }
 
 struct question {
@@ -63,33 +128,27 @@ struct question {
 };
 
 /* A connection for each call makes an Admin safe to share between threads. */
-static int ask(const struct question *question, FILE *stream)
+static int ask(const struct question *question, struct recording *recording)
 {
     slotgate_admin *admin;
     int result = slotgate_admin_open(question->socket_path, question->timeout_ms, &admin);
     if (result == 0)
         result = slotgate_admin_call(admin, question->call, question->arguments, question->count,
-                                     record, stream);
+                                     record, recording);
     slotgate_admin_close(admin);
     return result;
 }
 
 static PyObject *answer(const struct question *question)
 {
-    char *recording;
-    size_t size;
-    FILE *stream = open_memstream(&recording, &size);
-    if (!stream)
-        return PyErr_NoMemory();
+    struct recording recording = {0};
     PyThreadState *thread = PyEval_SaveThread();
-    int result = ask(question, stream);
+    int result = ask(question, &recording);
     PyEval_RestoreThread(thread);
-    bool is_whole = fclose(stream) == 0 && result == 0;
-    const char *cursor = recording;
-    PyObject *built = is_whole     ? build(replay(&cursor), &cursor)
+    PyObject *built = result == 0  ? build_whole(recording.bytes)
                       : result < 0 ? error_from_library(result)
                                    : PyErr_NoMemory();
-    free(recording);
+    free(recording.bytes);
     return built;
 }
 
