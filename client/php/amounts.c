@@ -53,7 +53,7 @@ bool amounts_read_usage(const struct usage_arguments *given, bool partial, slotg
     if (!usage_is_given(given))
         return errors_throw_invalid(
             "the usage is missing: pass the provider's usage object, the tokens or a cost");
-    explicit_bzero(usage, sizeof *usage); /* for speed, as in gate.c */
+    clear_inline(usage, sizeof *usage);
     usage->input_tokens = given->input_tokens.value;
     usage->output_tokens = given->output_tokens.value;
     usage->cache_read_tokens = given->cache_read_tokens.value;

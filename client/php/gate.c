@@ -114,8 +114,7 @@ static PHP_METHOD(Gate, __construct)
 
 static zend_always_inline void fill_keys(slotgate_request *request, struct keys *keys)
 {
-    /* For memset, gcc writes a string instruction that takes as long as the rest of a method. */
-    explicit_bzero(request, sizeof *request);
+    clear_inline(request, sizeof *request);
     request->ip = text_of(keys->ip);
     request->token = text_of(keys->token);
     request->user = text_of(keys->user);

@@ -32,6 +32,16 @@ ZEND_EXTERN_MODULE_GLOBALS(slotgate)
 ZEND_TSRMLS_CACHE_EXTERN()
 #endif
 
+/* For one memset of this size, gcc writes a string instruction that takes as long as the rest of a
+ * method. In pieces it writes plain stores, and drops those that are overwritten. */
+static zend_always_inline void clear_inline(void *memory, size_t size)
+{
+    enum { PIECE = 32 };
+#pragma GCC unroll 16
+    for (size_t at = 0; at < size; at += PIECE)
+        memset((char *)memory + at, 0, MIN(size - at, (size_t)PIECE));
+}
+
 static inline slotgate_text text_of(const zend_string *string)
 {
     return string ? (slotgate_text){ZSTR_VAL(string), ZSTR_LEN(string)} : (slotgate_text){0};
