@@ -15,6 +15,7 @@
 #define BUCKET_AHEAD 0.25
 #define MARGIN 1.5
 
+#define SPACING_NS (3 * NS_PER_MS)
 #define QUIET_NS (100 * NS_PER_MS)
 #define PAUSE_MOST_NS (60 * NS_PER_SECOND)
 /* Keeps the counter's key from expiring. */
@@ -136,6 +137,13 @@ static bool has_news(const struct stake *stake, const struct share *share,
                              (has_changed && is_kind(share, KIND_QUOTA)));
 }
 
+/* The smaller a host's part of a limit, the less often it speaks of it. */
+static uint64_t spacing_ns(const struct share *share, const struct stake_terms *terms)
+{
+    uint64_t parts = MIN(terms->hosts, share->capacity / MAX(share->amount, 1));
+    return MIN(amount_left(parts, FEW_HOSTS) * SPACING_NS, NS_PER_SECOND);
+}
+
 enum urgency stake_urgency(const struct stake *stake, const struct share *share,
                            const struct stake_terms *terms)
 {
@@ -145,10 +153,14 @@ enum urgency stake_urgency(const struct stake *stake, const struct share *share,
         return URGENCY_TRIP;
     if (stake->trip_began)
         return stake->must_tell || now >= stake->told.at + TICK_NS ? URGENCY_TRIP : URGENCY_NONE;
-    if (stake->must_tell || !stake->told.at || stake->passed_on > 0 ||
-        stake->told.is_short != stake_is_pressing(stake, terms) ||
-        stake->told.capacity != share->capacity || now >= stake->told.at + REFRESH_NS ||
+    if (stake->must_tell || !stake->told.at || stake->told.capacity != share->capacity ||
+        now >= stake->told.at + REFRESH_NS ||
         (is_kind(share, KIND_RATE) && share->taken && !share->amount))
+        return URGENCY_ROUTINE;
+    if (now < stake->told.at + spacing_ns(share, terms))
+        return URGENCY_NONE;
+    if (stake->passed_on > 0 || stake->is_offered ||
+        stake->told.is_short != stake_is_pressing(stake, terms))
         return URGENCY_ROUTINE;
     if (now < stake->told.at + TICK_NS / 2)
         return URGENCY_NONE;

@@ -5,7 +5,7 @@ local RATE, WINDOW, QUOTA, FIRST_USE = 1, 2, 4, 5
 local NEVER = 2 ^ 53
 
 local SUMS = 'entries lent used taken weight active holders idle short hunger awaited'
-local COUNTER = stored(SUMS .. ' epoch version review_at debt debt_at seen lost recall recall_need frees_at')
+local COUNTER = stored(SUMS .. ' epoch version review_at debt debt_at seen lost recall recall_need frees_at offered_at')
 local ENTRY = stored('grant used taken weight is_short hunger recall is_silent term')
 
 local function count_entry(counter, entry, kind, sign)

@@ -11,7 +11,7 @@ local STRAY = 10000 -- for how long after an epoch begins a host may still be on
 local REVIEW = 1000
 local ROSTER_TTL = 30 * 86400000
 
-local CLUSTER = stored('epoch history wall now began opens_at review_at version known hosts awaited reserved')
+local CLUSTER = stored('epoch history wall now began opens_at review_at version known hosts awaited reserved reviewed_at')
 local HOST = stored('session count term term_since heard_at is_lapsed is_awaited has_reported since reserve label')
 
 local ROSTER, DROPPED = KEYS[1], KEYS[2]
@@ -65,8 +65,13 @@ local function review_hosts()
         redis.call('HSET', ROSTER, 'lines', text)
     end
     cluster.known = has_elder and cluster.known or cluster.version
-    cluster.hosts, cluster.review_at = #lines, now + REVIEW
+    cluster.hosts, cluster.reviewed_at, cluster.review_at = #lines, now, now + REVIEW
     redis.call('PEXPIRE', ROSTER, ROSTER_TTL)
+end
+
+-- A review reads every host, so among many, changes wait for one together.
+local function review_soon()
+    cluster.review_at = min(cluster.review_at, cluster.reviewed_at + floor(cluster.hosts / 4))
 end
 
 local function begin_epoch()
@@ -118,7 +123,9 @@ local function join()
     if own.term ~= greeting.term then
         own.term, own.term_since, own.has_reported = greeting.term, now, 0
     end
-    own.session, cluster.review_at = greeting.new_epoch, 0
+    own.session = greeting.new_epoch
+    cluster.review_at = own.is_awaited == 1 and 0 or cluster.review_at
+    review_soon()
 end
 
 local function is_in_session()
@@ -144,9 +151,11 @@ local function hear_from_host()
     if own.since <= cluster.known then
         cluster.known = max(cluster.known, min(greeting.version, cluster.version))
     end
-    local has_changed = has_finished or had_lapsed == 1 or own.label ~= own_label
+    if has_finished or had_lapsed == 1 or own.label ~= own_label then
+        review_soon()
+    end
     own.heard_at, own.is_lapsed, own.label, own.count = now, 0, own_label, own.count + 1
-    if has_changed or now >= cluster.review_at then
+    if now >= cluster.review_at then
         save_host(own_id, own)
         review_hosts()
     end

@@ -3,6 +3,7 @@
 
 local RECALL_LASTS, RECALL_EVERY = 100, 1000
 local TOLERANCE = 1.1 -- a share this near its fair size is left alone
+local FLOAT = 0.15 -- the part of a limit that is kept for trips while no host is short
 
 local function round_down(amount, ask)
     return floor(amount / ask.step) * ask.step
@@ -42,6 +43,22 @@ local function fair_share(counter, ask, spare)
     return ask.keep <= fair * TOLERANCE and max(fair, ask.keep) or fair
 end
 
+-- Hosts want more than they use. If they held it all, each trip would need a recall from them all.
+local function thrifty_share(counter, ask)
+    local part = ask.weight / max(counter.weight + ask.weight, 1)
+    local least = ask.taken + 2 * ask.need
+    if ask.kind == RATE then
+        return round_up(max(ask.capacity * (1 - FLOAT) * part, least), ask)
+    end
+    local room = max(ask.capacity - counter.taken - ask.taken, 0)
+    return round_down(max(ask.taken + max(room - ask.capacity * FLOAT, room / 2) * part, least), ask)
+end
+
+-- Whether a host that is short is so only because others hold what they do not use.
+local function is_roomy(counter, ask)
+    return ask.kind ~= RATE and counter.active > 2 and counter.taken + ask.taken < ask.capacity * (1 - FLOAT)
+end
+
 -- A quota's loans shrink with what is left of it.
 local function ceiling_of(counter, ask, spare)
     if ask.kind == QUOTA then
@@ -49,7 +66,12 @@ local function ceiling_of(counter, ask, spare)
         local part = round_down(room / (2 * (counter.active + 1)), ask)
         return min(ask.want, ask.taken + max(ask.need, part))
     end
-    return (counter.short > 0 or spare < 0) and min(ask.want, fair_share(counter, ask, spare)) or ask.want
+    if (counter.short > 0 and not is_roomy(counter, ask)) or spare < 0 then
+        return min(ask.want, fair_share(counter, ask, spare))
+    end
+    local is_tight = counter.active > 2 and (ask.is_short == 0 or is_roomy(counter, ask))
+        and spare + ask.keep - ask.want < ask.capacity * FLOAT
+    return is_tight and min(ask.want, thrifty_share(counter, ask)) or ask.want
 end
 
 -- What has just been recalled is kept for calls that lack it. A trip gets all it lacks, or nothing.
@@ -121,7 +143,8 @@ local function decide(key, counter, ask)
 
     local is_unmet = ask.need > 0 and ask.taken + answer.debt + ask.need > answer.ceiling
     local is_spent = ask.kind == QUOTA and counter.used + counter.lost + ask.used + ask.need > ask.capacity
-    answer.is_short = flag(not is_spent and (is_unmet or (ask.is_short == 1 and answer.ceiling < ask.want)))
+    local stays_short = ask.is_short == 1 and answer.ceiling < (is_roomy(counter, ask) and ceiling or ask.want)
+    answer.is_short = flag(not is_spent and (is_unmet or stays_short))
     local is_owed = is_unmet and ask.taken + ask.need <= ceiling or answer.grant * TOLERANCE < ceiling
     answer.recalled = ask.recalled
     if answer.is_short == 1 and is_owed and ask.recalled == 0 and counter.holders > 0 and not is_blocked(ask) then
@@ -163,7 +186,9 @@ local function lend(key, ask)
     local entry = entry_of(counter, ask, answer, not was_awaited)
     answer.recall = entry.recall ~= counter.recall and counter.recall or 0
     local ends_recall = was_awaited and counter.awaited == 0 and entry.recall == counter.recall
-    if counter.short > 0 and (answer.grant < before.grant or ends_recall) then
+    local is_news = answer.grant < before.grant and now >= counter.offered_at + counter.holders - 2
+    if counter.short > 0 and (is_news or ends_recall) then
+        counter.offered_at = now
         notify(key, counter, 0)
     end
     save_counter(key, counter, entry, ask)

@@ -269,7 +269,7 @@ static void describe_counter(const struct share *share, const struct stake_terms
 void stake_ask(struct stake *stake, struct share *share, const struct stake_terms *terms,
                struct counter_name *name, struct ask *ask)
 {
-    stake->must_tell = false;
+    stake->must_tell = stake->is_offered = false;
     if (share->follows_first_use && !stake->agrees_on_first_use) {
         *name = wire_name(&share->key, 0, 0);
         *ask = (struct ask){.kind = KIND_FIRST_USE,
@@ -354,8 +354,9 @@ static void fail_trip(struct stake *stake, struct share *share, const struct ans
 }
 
 static void follow_trip(struct stake *stake, struct share *share, const struct ask *ask,
-                        const struct answer *answer, uint64_t now)
+                        const struct answer *answer, const struct stake_terms *terms)
 {
+    uint64_t now = terms->now;
     if (!answer->is_short && !answer->is_blocked && stake->dry_until > now)
         set_dry(stake, share, 0);
     if (!stake->trip_began || !ask->is_trip)
@@ -367,8 +368,9 @@ static void follow_trip(struct stake *stake, struct share *share, const struct a
         stake->needed_at = now;
         end_trip(stake, share);
     } else if (is_in_time && answer->awaited == 0 && answer->idle >= ask->need) {
+        /* Among many hosts recalls are spaced, and asking again at once would only spin. */
         stake->recalled = 0;
-        stake->must_tell = true;
+        stake->must_tell |= ask->recalled > 0 || terms->hosts <= FEW_HOSTS;
     } else if (!is_in_time || answer->awaited == 0) {
         fail_trip(stake, share, answer, now);
     }
@@ -413,7 +415,7 @@ void stake_answer(struct stake *stake, struct share *share, const struct stake_t
         stake->recall_need = wire_amount(answer->recall_need);
     }
     note_strain(stake, ask, answer, now);
-    follow_trip(stake, share, ask, answer, now);
+    follow_trip(stake, share, ask, answer, terms);
 }
 
 /* A notice of room reaches every host that is short, so the more hosts, the less often each asks.
@@ -428,6 +430,7 @@ uint64_t stake_hear(struct stake *stake, const struct notice *notice,
     }
     if (notice->need > 0 || !(stake->trip_began || stake->told.is_short))
         return UINT64_MAX;
-    stake->must_tell = true;
+    stake->must_tell |= stake->trip_began != 0;
+    stake->is_offered = true;
     return stake->trip_began ? terms->now : stake->told.at + terms->hosts * NS_PER_MS;
 }

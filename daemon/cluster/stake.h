@@ -7,6 +7,8 @@
 #include "daemon/segment/shares.h"
 
 #define TICK_NS (25 * NS_PER_MS)
+/* Up to this many hosts may all speak at once. */
+enum { FEW_HOSTS = 4 };
 
 /* What all stakes go by. */
 struct stake_terms {
@@ -49,6 +51,7 @@ struct stake {
     double recalled;
 
     /* Another host's. */
+    bool is_offered; /* room, since this host last asked */
     double recall, heard;
     uint64_t recall_need, pressed_until;
 };

@@ -58,7 +58,7 @@ struct ruling judge(enum kind kind, uint64_t length_ns, const GArray *admissions
     struct ruling ruling = {0};
     for (guint i = 0; i < admissions->len; i++) {
         const struct admission *next = &g_array_index(admissions, struct admission, i);
-        double fill = add(&account, kind, next) / (double)next->cap;
+        double fill = add(&account, kind, next) / (double)(next->cap + next->slack);
         account.last = *next;
         if (fill > ruling.fullest)
             ruling = (struct ruling){fill, next->at};

@@ -9,6 +9,7 @@ struct admission {
     uint64_t at, until; /* a seat is held in between */
     uint64_t amount;
     uint64_t cap;    /* the limit then in force */
+    uint64_t slack;  /* how far past it a weaker bound lets the cluster go */
     uint32_t period; /* of a quota, by the clock of the host that admitted it */
 };
 

@@ -25,7 +25,8 @@ struct ordeal {
     struct trial trials[TRIALS];
     uint32_t seed;
     uint64_t faults_until, lowered_at;
-    unsigned allowed; /* a bit for each fault that this seed has */
+    unsigned allowed;         /* a bit for each fault that this seed has */
+    unsigned reboots, losses; /* of Redis's data */
     double faults_per_second;
     bool tells_all, is_well;
 };
@@ -61,13 +62,29 @@ static void stop_daemon(struct ordeal *ordeal G_GNUC_UNUSED, struct host *host)
     host_stop_daemon(host, any_outage_ns(), luck_strikes(0.5));
 }
 
-static void reboot(struct ordeal *ordeal G_GNUC_UNUSED, struct host *host)
+/* A reboot forgets what a host has taken of rates and windows. Redis covers for all of that but the
+ * reserve, unless it loses its data too. Nor does a rebuild hear of a period from a host for which
+ * it is over. */
+static void allow_for_losses(struct ordeal *ordeal)
 {
+    uint32_t reserve = ordeal->cluster.config->cluster.reserve_per_million;
+    for (struct trial *trial = ordeal->trials; trial < ordeal->trials + TRIALS; trial++) {
+        uint64_t each = ordeal->losses ? trial->cap : loan_reserve_of(trial->cap, reserve);
+        if (trial->kind <= KIND_WINDOW)
+            trial->slack = MAX(trial->slack, ordeal->reboots * each);
+        trial->unjudged_ns = ordeal->losses ? SKEW_NS : 0;
+    }
+}
+
+static void reboot(struct ordeal *ordeal, struct host *host)
+{
+    ordeal->reboots++;
     host_reboot(host, any_outage_ns());
 }
 
-static void flush(struct ordeal *ordeal G_GNUC_UNUSED, struct host *host G_GNUC_UNUSED)
+static void flush(struct ordeal *ordeal, struct host *host G_GNUC_UNUSED)
 {
+    ordeal->losses++;
     store_flush();
 }
 
@@ -76,13 +93,15 @@ static void take_snapshot(struct ordeal *ordeal G_GNUC_UNUSED, struct host *host
     store_take_snapshot();
 }
 
-static void roll_back(struct ordeal *ordeal G_GNUC_UNUSED, struct host *host G_GNUC_UNUSED)
+static void roll_back(struct ordeal *ordeal, struct host *host G_GNUC_UNUSED)
 {
+    ordeal->losses++;
     store_restore_snapshot();
 }
 
 static void fail_over(struct ordeal *ordeal, struct host *host G_GNUC_UNUSED)
 {
+    ordeal->losses++;
     store_restore_snapshot();
     cluster_change_history(&ordeal->cluster);
 }
@@ -92,6 +111,7 @@ static void restart_redis(struct ordeal *ordeal, struct host *host G_GNUC_UNUSED
     uint64_t outage_ns = any_outage_ns();
     for (unsigned i = 0; i < ordeal->cluster.host_count; i++)
         host_cut_off(&ordeal->cluster.hosts[i], outage_ns);
+    ordeal->losses++;
     store_flush();
     cluster_change_history(&ordeal->cluster);
 }
@@ -113,6 +133,9 @@ static void change_limit(struct ordeal *ordeal, struct host *host G_GNUC_UNUSED)
     struct trial *trial = &ordeal->trials[luck_between(0, TRIALS - 1)];
     trial->amount = luck_between(trial->amount / 2 + 1, MIN(trial->amount * 2, trial->cap * 3 / 2));
     trial->cap = MAX(trial->cap, trial->amount);
+    /* Hosts that differ on a burst differ on who is to repay what is owed. */
+    if (trial->kind == KIND_RATE)
+        trial->slack = MAX(trial->slack, trial->cap - trial->amount);
     ordeal->lowered_at = timeline_now();
     struct config *config = trials_config(ordeal->trials, TRIALS, SETTINGS);
     cluster_reload(&ordeal->cluster, config);
@@ -137,6 +160,19 @@ static const struct {
     {"Redis restarted", restart_redis},
 };
 
+/* Only a host that has not rebooted can tell that Redis has gone back under the same history. */
+static unsigned choose_faults(void)
+{
+    unsigned chosen = g_random_int(), clashing = 0;
+    for (size_t i = 0; i < G_N_ELEMENTS(faults); i++)
+        if (faults[i].strike == reboot || faults[i].strike == roll_back)
+            clashing |= 1U << i;
+    unsigned first = clashing & -clashing;
+    if ((chosen & clashing) == clashing)
+        chosen &= ~(chosen >> 31 ? first : clashing - first);
+    return chosen;
+}
+
 static void on_fault(void *subject)
 {
     struct ordeal *ordeal = subject;
@@ -148,6 +184,7 @@ static void on_fault(void *subject)
         if (ordeal->tells_all)
             printf("%7.3f %s (host %d)\n", seconds_now(), faults[fault].name, (int)host);
         faults[fault].strike(ordeal, &ordeal->cluster.hosts[host]);
+        allow_for_losses(ordeal);
     }
     timeline_after(luck_gap_ns(ordeal->faults_per_second), on_fault, ordeal);
 }
@@ -262,7 +299,7 @@ static void begin(struct ordeal *ordeal)
     for (size_t i = 0; i < TRIALS; i++)
         trial_start(&ordeal->trials[i], &ordeal->cluster, NULL, TRAFFIC_NS);
     ordeal->faults_until = timeline_now() + FAULTS_NS;
-    ordeal->allowed = g_random_int();
+    ordeal->allowed = choose_faults();
     ordeal->faults_per_second = 0.5 + 2 * g_random_double();
     timeline_after(luck_gap_ns(ordeal->faults_per_second), on_fault, ordeal);
 }

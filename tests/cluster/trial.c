@@ -128,9 +128,15 @@ static void record(struct caller *caller)
 {
     struct trial *trial = caller->trial;
     uint64_t now = timeline_now();
-    struct admission admission = {now, now + caller->length_ns,
-                                  MIN(caller->estimate, caller->usage), trial->cap,
+    struct admission admission = {now,
+                                  now + caller->length_ns,
+                                  MIN(caller->estimate, caller->usage),
+                                  trial->cap,
+                                  trial->slack,
                                   (uint32_t)((caller->machine->unix_ns + now) / QUOTA_PERIOD_NS)};
+    if (trial->kind == KIND_QUOTA &&
+        (caller->machine->unix_ns + now + trial->unjudged_ns) / QUOTA_PERIOD_NS > admission.period)
+        admission.slack += trial->cap;
     caller->admission = trial->admissions->len;
     g_array_append_val(trial->admissions, admission);
     if (admission.period > trial->period) {

@@ -18,7 +18,9 @@ struct trial {
     enum kind kind;
     bool is_of_tokens;
     uint64_t amount, length_ns;
-    uint64_t cap; /* to judge by: the amount, or an earlier one that may still be in force */
+    uint64_t cap;   /* to judge by: the amount, or an earlier one that may still be in force */
+    uint64_t slack; /* see struct admission */
+    uint64_t unjudged_ns; /* at the end of a quota's period */
     enum pattern pattern;
     double per_second;
     double pausing; /* the part of the callers that set `no_sleep` */
