@@ -38,7 +38,7 @@ local function void_at(entry, packed_host, ask)
     end
 end
 
--- A quota's usage stays. A bucket's share comes back empty, as no one knows what it owed.
+-- A quota's usage stays. A bucket's share was empty when it fell void, as no one knows what it owed.
 local function review_entry(key, field, counter, entry, ask)
     local void = void_at(entry, redis.call('HGET', ROSTER, string.sub(field, 1, #own_id)), ask)
     entry.is_silent = flag(void)
@@ -47,7 +47,8 @@ local function review_entry(key, field, counter, entry, ask)
     elseif void and ask.kind == QUOTA then
         entry.grant, entry.taken = entry.used, entry.used
     elseif void then
-        counter.debt = counter.debt + (ask.kind == RATE and entry.grant or 0)
+        local refilled = void > 0 and min((now - void) / max(ask.drain, 1), 1) or 0
+        counter.debt = counter.debt + (ask.kind == RATE and entry.grant * (1 - refilled) or 0)
         return redis.call('HDEL', key, field)
     end
     count_entry(counter, entry, ask.kind, 1)
