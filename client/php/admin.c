@@ -25,7 +25,7 @@ static struct sealed_class admin_class;
 
 static zend_object *create_admin(zend_class_entry *entry)
 {
-    struct admin *admin = sealed_new(&admin_class);
+    struct admin *admin = SEALED_NEW(&admin_class, struct admin);
     admin->connection = NULL;
     return &admin->object;
 }

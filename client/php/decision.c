@@ -5,6 +5,7 @@ static const char *const kind_names[] = {"", "rate", "window", "concurrent", "qu
 static const char *const unit_names[] = {"requests", "tokens", "usd"};
 
 static struct sealed_class decision_class;
+static zend_object_read_property_t read_any_property;
 static zend_string *header_names[SLOTGATE_HEADERS_MAX];
 
 static const slotgate_decision *made_of(zend_object *object)
@@ -14,7 +15,7 @@ static const slotgate_decision *made_of(zend_object *object)
 
 struct decision *decision_new(zend_string *model, zend_string *channel)
 {
-    struct decision *decision = sealed_new(&decision_class);
+    struct decision *decision = SEALED_NEW(&decision_class, struct decision);
     decision->model = model ? zend_string_copy(model) : NULL;
     decision->channel = channel ? zend_string_copy(channel) : NULL;
     return decision;
@@ -40,6 +41,16 @@ static void free_decision(zend_object *object)
     if (decision->channel)
         zend_string_release(decision->channel);
     zend_object_std_dtor(object);
+}
+
+/* Nearly every caller reads `allowed` and no other, so that one skips the search. */
+static zval *read_decision_property(zend_object *object, zend_string *name, int type, void **cache,
+                                    zval *value)
+{
+    if (UNEXPECTED(type != BP_VAR_R || !zend_string_equals_literal(name, "allowed")))
+        return read_any_property(object, name, type, cache, value);
+    ZVAL_BOOL(value, made_of(object)->allowed);
+    return value;
 }
 
 /* Were it always true, like other objects, `if ($gate->check())` would admit everyone. */
@@ -198,6 +209,8 @@ void decision_register(void)
     sealed_register(&decision_class, "Slotgate\\Decision", methods, create_decision,
                     offsetof(struct decision, object));
     decision_class.properties = properties;
+    read_any_property = decision_class.handlers.read_property;
+    decision_class.handlers.read_property = read_decision_property;
     decision_class.handlers.free_obj = free_decision;
     decision_class.handlers.cast_object = cast_decision;
     decision_class.handlers.get_constructor = sealed_refuse_new;

@@ -62,7 +62,7 @@ static struct sealed_class gate_class;
 
 static zend_object *create_gate(zend_class_entry *entry)
 {
-    struct gate *gate = sealed_new(&gate_class);
+    struct gate *gate = SEALED_NEW(&gate_class, struct gate);
     gate->attached = NULL;
     return &gate->object;
 }

@@ -15,7 +15,7 @@ static struct http_keys *keys_of(zval *self)
 
 static zend_object *create_http_keys(zend_class_entry *entry)
 {
-    struct http_keys *keys = sealed_new(&http_keys_class);
+    struct http_keys *keys = SEALED_NEW(&http_keys_class, struct http_keys);
     keys->proxies = NULL;
     return &keys->object;
 }

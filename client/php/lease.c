@@ -145,7 +145,7 @@ static void free_lease(zend_object *object)
 
 static struct lease *new_lease(void)
 {
-    struct lease *lease = sealed_new(&lease_class);
+    struct lease *lease = SEALED_NEW(&lease_class, struct lease);
     memset(&lease->gate, 0, offsetof(struct lease, object) - offsetof(struct lease, gate));
     return lease;
 }

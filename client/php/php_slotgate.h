@@ -80,11 +80,12 @@ void sealed_register(struct sealed_class *class, const char *name,
 /* For a class that only the extension makes. */
 zend_function *sealed_refuse_new(zend_object *object);
 
-/* Nothing before the zend_object is cleared. */
-static inline void *sealed_new(struct sealed_class *class)
+/* Nothing before the zend_object is cleared. A constant size lets emalloc skip choosing a bin. */
+#define SEALED_NEW(class, type) ((type *)sealed_new(class, offsetof(type, object)))
+static zend_always_inline void *sealed_new(struct sealed_class *class, size_t offset)
 {
-    char *memory = emalloc(class->handlers.offset + sizeof(zend_object));
-    zend_object *object = (zend_object *)(memory + class->handlers.offset);
+    char *memory = emalloc(offset + sizeof(zend_object));
+    zend_object *object = (zend_object *)(memory + offset);
     zend_object_std_init(object, class->entry);
     object->handlers = &class->handlers;
     return memory;
