@@ -97,6 +97,17 @@ static bool consume(const slotgate_request *request)
     return passed(slotgate_consume(gate, request, &usage));
 }
 
+/* Here `ip` is X-Forwarded-For, and `token` is Authorization. */
+static bool find_caller(const slotgate_request *request)
+{
+    static slotgate_proxies *proxies;
+    slotgate_text token, trusted = slotgate_string("10.0.0.0/8");
+    if (!proxies)
+        passed(slotgate_proxies_new(&trusted, 1, &proxies));
+    return slotgate_client_address(proxies, slotgate_string("10.0.0.1"), &request->ip, 1).data &&
+           passed(slotgate_request_token(request->token, (slotgate_text){0}, &token)) && token.data;
+}
+
 /* --- Timing --- */
 
 static uint64_t read_ns(clockid_t clock)
@@ -126,14 +137,23 @@ static const struct way {
     void (*between)(void); /* if paced: each call is timed alone, by the wall clock */
     double quantile;
 } ways[] = {
-    {.name = "check", .call = check},       {.name = "http", .call = http},
-    {.name = "settle", .call = settle},     {.name = "durable", .call = durable},
-    {.name = "cancel", .call = cancel},     {.name = "abandon", .call = abandon},
-    {.name = "stream", .call = stream},     {.name = "reroute", .call = reroute},
-    {.name = "cooldown", .call = cooldown}, {.name = "consume", .call = consume},
-    {"slow-check", check, spin, 0.5},       {"slow-settle", settle, spin, 0.5},
-    {"cold-check", check, sweep, 0.5},      {"cold-settle", settle, sweep, 0.5},
-    {"tail-check", check, spin, 0.999},     {"tail-settle", settle, spin, 0.999},
+    {.name = "check", .call = check},
+    {.name = "http", .call = http},
+    {.name = "settle", .call = settle},
+    {.name = "durable", .call = durable},
+    {.name = "cancel", .call = cancel},
+    {.name = "abandon", .call = abandon},
+    {.name = "stream", .call = stream},
+    {.name = "reroute", .call = reroute},
+    {.name = "cooldown", .call = cooldown},
+    {.name = "consume", .call = consume},
+    {.name = "find_caller", .call = find_caller},
+    {"slow-check", check, spin, 0.5},
+    {"slow-settle", settle, spin, 0.5},
+    {"cold-check", check, sweep, 0.5},
+    {"cold-settle", settle, sweep, 0.5},
+    {"tail-check", check, spin, 0.999},
+    {"tail-settle", settle, spin, 0.999},
 };
 
 static const slotgate_request *next_request(void)

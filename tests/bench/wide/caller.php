@@ -8,6 +8,7 @@ const USAGE = ['prompt_tokens' => 900, 'completion_tokens' => 400];
 
 [, $name, $path, $socket_path] = $argv;
 [$gate, $admin] = [new Slotgate\Gate($socket_path), new Slotgate\Admin($socket_path)];
+$keys = new Slotgate\HttpKeys(['10.0.0.0/8']);
 
 // A call that is refused returns false.
 $call = match ($name) {
@@ -41,6 +42,8 @@ $call = match ($name) {
     },
     'cooldown' => fn ($request) => $gate->cooldown($request['channel'], 0.001),
     'consume' => fn ($request) => $gate->consume(USAGE, ...$request),
+    'find_caller' => fn ($request) => $keys->ip('10.0.0.1', [$request['ip']]) && $keys->token($request['token']),
+    'socket' => fn ($request) => $admin->call('check', ...$request)['allowed'],
     'admin' => fn ($calls) => array_map(fn ($each) => $admin->call($each[0], ...$each[1]), $calls),
 };
 

@@ -7,11 +7,13 @@ from itertools import cycle, islice
 from pathlib import Path
 
 import slotgate
+from slotgate._native import Proxies
 
 USAGE = {"prompt_tokens": 900, "completion_tokens": 400}
 
 name, path, socket_path = sys.argv[1:]
 gate, daemon = slotgate.Gate(socket_path), slotgate.Admin(socket_path)
+proxies = Proxies(b"10.0.0.0/8")  # what the middleware uses
 
 
 def check(request):
@@ -65,9 +67,13 @@ def consume(request):
     gate.consume(USAGE, **request)
 
 
+def find_caller(request):
+    forwarded, authorization = request["ip"].encode(), request["token"].encode()
+    return all(proxies.find_caller(b"10.0.0.1", forwarded, authorization, None))
+
+
 def admin(calls):
-    answers = [daemon.call(call, **fields) for call, fields in calls]
-    return answers[0].get("allowed")
+    return [daemon.call(call, **fields) for call, fields in calls]
 
 
 def with_interned_names(fields):

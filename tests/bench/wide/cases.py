@@ -83,6 +83,9 @@ BLOCKS = [("block", {"tier": "ip", "key": f"198.18.{n}.0/25"}) for n in range(50
 BLOCKS += [("block", {"tier": "user", "key": f"banned-{n}"}) for n in range(50)]
 DOWNGRADES = ", ".join(f'{{ from = "gpt-{n}*"; to = "house-7b"; }}' for n in range(20))
 IN_A_GROUP = changed(channel=None, group="all")
+BEHIND_PROXIES = changed(
+    ip=lambda n: f"{address(n)}, 10.1.1.1", token=lambda n: f"Bearer {token(n)}"
+)
 
 INPUTS = {
     "five rates": Input(limits(), plain),
@@ -133,6 +136,7 @@ CALLS = {
     "acquire, update, renew, settle": ("stream", INPUTS["seats and two quotas"]),
     "acquire, reroute, settle": ("reroute", INPUTS["a group of 8"]),
     "cooldown": ("cooldown", INPUTS["five rates"]),
+    "address and token from headers": ("find_caller", Input(limits(), BEHIND_PROXIES)),
     "acquire, durable settle": ("durable", INPUTS["seats and two quotas"]),
     "consume": ("consume", INPUTS["seats and two quotas"]),
 }

@@ -83,7 +83,7 @@ class Site(ExitStack):
         return (cpu_seconds(self.daemon.process) - before) * 1e9, result
 
     def over_socket(self, requests, admitted):
-        worker = self.worker("Python", "admin", self.write([[("check", r)] for r in requests]))
+        worker = self.worker("PHP", "socket", self.write(requests))
         ask(worker, len(requests), admitted)
         return self.in_daemon(lambda: ask(worker, len(requests), admitted))[0] / len(requests)
 
