@@ -66,6 +66,10 @@ static double wanted_by_kind(const struct stake *stake, const struct share *shar
         ahead = fmax(pace * fmin(drain, WINDOW_AHEAD), need);
         return fmax(ahead > 0 ? taken + ahead : 0, part * COURTESY);
     case KIND_RATE:
+        /* Where there is not a call's worth for each host, only Redis can pool the refill. */
+        if (need == 0 && terms->hosts > FEW_HOSTS &&
+            (double)share->capacity < stake->demand.size * terms->hosts)
+            return pace * drain * MARGIN;
         ahead = fmax(pace * BUCKET_AHEAD, need);
         return fmax(fmax(pace * drain * MARGIN, taken + ahead), part * COURTESY);
     default:
