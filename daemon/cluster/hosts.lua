@@ -11,7 +11,8 @@ local STRAY = 10000 -- for how long after an epoch begins a host may still be on
 local REVIEW = 1000
 local ROSTER_TTL = 30 * 86400000
 
-local CLUSTER = stored('epoch history wall now began opens_at review_at version known hosts awaited reserved reviewed_at')
+local CLUSTER = stored('epoch history wall now began opens_at review_at version known hosts awaited reserved ' ..
+    'reviewed_at')
 local HOST = stored('session count term term_since heard_at is_lapsed is_awaited has_reported since reserve label')
 
 local ROSTER, DROPPED = KEYS[1], KEYS[2]
