@@ -76,9 +76,11 @@ __attribute__((noinline)) static int check_in_full(slotgate *gate, const slotgat
 int slotgate_check(slotgate *gate, const slotgate_request *request, slotgate_decision *decision)
 {
     struct worker *worker = gate_peek(gate);
-    int result =
-        worker && worker->has_lanes ? express_check(worker, request, decision) : EXPRESS_DECLINED;
-    return likely(result != EXPRESS_DECLINED) ? result : check_in_full(gate, request, decision);
+    int result = worker && worker->has_lanes ? express_call(worker, request, decision, NULL)
+                                             : EXPRESS_DECLINED;
+    return likely(result != EXPRESS_DECLINED && !worker_is_sealed_out(worker))
+               ? result
+               : check_in_full(gate, request, decision);
 }
 
 /* How long to sleep before the next try, or 0 if no try before the deadline can pass. */
@@ -94,30 +96,38 @@ static uint64_t pause_before_retry(const struct call *call, uint64_t deadline)
     return amount_least(amount_least(shortfall.wait_ns, poll_ns), left_ns);
 }
 
-static void issue_ticket(const struct call *call, struct ticket *ticket)
+ALWAYS_INLINE void issue_ticket(const struct worker *worker, const slotgate_request *request,
+                                const struct lease_grant *grant, struct ticket *ticket)
 {
-    const struct price *price = call->price;
     ticket->standing = TICKET_OPEN;
     ticket->updated = false;
-    ticket->segment_id = call->worker->policy->geometry.segment_id;
-    ticket->serial = call->lease.serial;
+    ticket->is_paced = grant->is_paced;
+    ticket->segment_id = worker->policy->geometry.segment_id;
+    ticket->serial = grant->serial;
     ticket->channel_serial = 0;
-    ticket->channel_tag = call_has(call, ROLE_CHANNEL) ? call->parties[ROLE_CHANNEL].tag : 0;
-    ticket->ttl_ns = call_ttl_ns(call->request);
-    ticket->requests = call_requests(call);
-    ticket->estimate =
-        (struct lease_usage){call->counts.input, call->counts.output, call->cost_nanodollars};
-    ticket->noted = (struct token_counts){.input = ticket->estimate.input_tokens,
-                                          .output = ticket->estimate.output_tokens};
-    ticket->price.step_count = price ? price->step_count : 0;
-    for (uint32_t i = 0; i < ticket->price.step_count; i++)
-        ticket->price.steps[i] = price->steps[i];
+    ticket->channel_tag = grant->channel_tag;
+    ticket->ttl_ns = lease_ttl_ns(request);
+    ticket->requests = request->requests ? request->requests : 1;
+    ticket->estimate = grant->estimate;
+    ticket->noted = (struct token_counts){.input = grant->estimate.input_tokens,
+                                          .output = grant->estimate.output_tokens};
+    ticket->price.step_count = grant->price ? grant->price->step_count : 0;
+    if (grant->price)
+        ticket->price.steps[0] = grant->price->steps[0];
+    for (uint32_t i = 1; i < ticket->price.step_count; i++)
+        ticket->price.steps[i] = grant->price->steps[i];
 }
 
-int slotgate_acquire(slotgate *gate, const slotgate_request *request, slotgate_decision *decision,
-                     slotgate_lease *lease)
+/* `late_serial`, if not 0, is of a lease that was opened too late in a segment that has moved. */
+__attribute__((noinline)) static int acquire_in_full(slotgate *gate,
+                                                     const slotgate_request *request,
+                                                     slotgate_decision *decision,
+                                                     slotgate_lease *lease, uint64_t late_serial)
 {
     struct call call;
+    struct worker *moved = late_serial ? gate_enter_slowly(gate) : NULL;
+    if (moved)
+        discard_lease(moved, late_serial);
     ticket_of(lease)->standing = TICKET_NONE;
     for (uint64_t deadline = 0;;) {
         struct worker *worker = gate_enter(gate);
@@ -128,8 +138,10 @@ int slotgate_acquire(slotgate *gate, const slotgate_request *request, slotgate_d
         call_start(&call, worker, request, CALL_ACQUIRE);
         int result = decide(gate, &call);
         uint64_t pause_ns = result > 0 ? pause_before_retry(&call, deadline) : 0;
-        if (result == 0)
-            issue_ticket(&call, ticket_of(lease));
+        if (result == 0) {
+            struct lease_grant grant = call_grant(&call);
+            issue_ticket(worker, request, &grant, ticket_of(lease));
+        }
         if (result >= 0 && !pause_ns)
             call_count(&call);
         conclude(&call, result, decision);
@@ -142,6 +154,20 @@ int slotgate_acquire(slotgate *gate, const slotgate_request *request, slotgate_d
                                  (long)(pause_ns % NS_PER_SECOND)};
         nanosleep(&pause, NULL);
     }
+}
+
+int slotgate_acquire(slotgate *gate, const slotgate_request *request, slotgate_decision *decision,
+                     slotgate_lease *lease)
+{
+    struct worker *worker = gate_peek(gate);
+    struct lease_grant grant;
+    if (!worker || !worker->has_lanes ||
+        express_call(worker, request, decision, &grant) != SLOTGATE_OK)
+        return acquire_in_full(gate, request, decision, lease, 0);
+    if (worker_is_sealed_out(worker))
+        return acquire_in_full(gate, request, decision, lease, grant.serial);
+    issue_ticket(worker, request, &grant, ticket_of(lease));
+    return SLOTGATE_OK;
 }
 
 /* The new channel's holds go in a record of their own, so that each step is safe against a kill.
@@ -163,6 +189,7 @@ static int move_lease(struct call *call, struct ticket *ticket)
     if (!is_open)
         return ticket_closed_error();
     ticket->channel_serial = new_serial;
+    ticket->is_paced = true;
     ticket->channel_tag = call->parties[ROLE_CHANNEL].tag;
     return 0;
 }

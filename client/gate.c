@@ -11,8 +11,6 @@
 #include "client/error.h"
 #include "client/exchange.h"
 
-/* A daemon silent for this long may have been restarted on a new segment. */
-#define SILENCE_NS (2 * NS_PER_SECOND)
 #define PROBE_INTERVAL_NS NS_PER_SECOND
 /* A daemon that is moving the segment, and has been silent for this long, is given up on. */
 #define MOVE_SILENCE_NS NS_PER_SECOND
@@ -121,10 +119,10 @@ static bool follow_new_segment(slotgate *gate)
 static bool is_time_to_probe(struct gate_thread *thread)
 {
     struct worker *worker = &thread->worker;
-    if (worker_read_clock(worker) < thread->probe_at ||
-        worker->now < atomic_load(&worker->header->heartbeat_ns) + SILENCE_NS)
+    worker_read_clock(worker);
+    if (!worker_is_due_to_probe(worker))
         return false;
-    thread->probe_at = worker->now + PROBE_INTERVAL_NS;
+    worker->probe_at = worker->now + PROBE_INTERVAL_NS;
     return true;
 }
 

@@ -11,7 +11,6 @@ struct gate_thread {
     struct attachment *attachment;
     void *lock;
     int connection;
-    uint64_t probe_at; /* when next to look for a new segment, if the daemon stays silent */
 };
 
 struct gate_cache {

@@ -3,7 +3,9 @@ noinst_LTLIBRARIES += client/libclient.la
 client_libclient_la_LIBADD = proto/libproto.la
 # It calls nothing of its caller's, so no exception passes through it, and the tables would be a
 # tenth of its size. Debuggers still get theirs from -g.
-client_libclient_la_CFLAGS = $(AM_CFLAGS) -fno-asynchronous-unwind-tables -fno-unwind-tables
+NO_UNWIND_CFLAGS = -fno-asynchronous-unwind-tables -fno-unwind-tables
+client_libclient_la_CFLAGS = $(AM_CFLAGS) $(NO_UNWIND_CFLAGS)
+proto_libproto_la_CFLAGS = $(AM_CFLAGS) $(NO_UNWIND_CFLAGS)
 client_libclient_la_SOURCES = $(ADMIN_FILES)
 client_libclient_la_SOURCES += client/admit.c
 client_libclient_la_SOURCES += client/attachment.c client/attachment.h

@@ -36,8 +36,7 @@ static int price_usage(const struct ticket *ticket, const slotgate_usage *usage,
     if (usage_has_cost(usage))
         priced->cost_nanodollars = usage->cost_nanodollars;
     else if (ticket->price.step_count)
-        priced->cost_nanodollars =
-            amount_least(price_cost(&ticket->price, &counts), CALL_AMOUNT_MAX);
+        priced->cost_nanodollars = price_of_call(&ticket->price, &counts);
     return 0;
 }
 
@@ -134,12 +133,13 @@ static uint64_t expiry_of(const struct worker *worker, uint64_t serial)
 /* Ends one record, or has the daemon correct it if it has expired. One that was ended too late in a
  * segment that has moved is ended again. If it is not open then, and cannot have expired, the first
  * end was copied. */
-static int settle_record(slotgate *gate, const struct ticket *ticket, uint64_t serial,
-                         const struct lease_usage *usage)
+__attribute__((noinline)) static int settle_record(slotgate *gate, const struct ticket *ticket,
+                                                   uint64_t serial, const struct lease_usage *usage,
+                                                   const struct worker *ended_late)
 {
     struct worker *worker;
-    uint64_t sure_until = 0;
-    bool ended, has_ended = false;
+    uint64_t sure_until = ended_late ? expiry_of(ended_late, serial) : 0;
+    bool ended, has_ended = ended_late;
     for (;;) {
         if (!(worker = gate_enter_for_lease(gate)))
             return SLOTGATE_ERROR_NO_SEGMENT;
@@ -163,10 +163,10 @@ static int settle_ticket(slotgate *gate, struct ticket *ticket, const struct lea
 {
     int result = 0;
     if (ticket->channel_serial)
-        result = settle_record(gate, ticket, ticket->channel_serial, usage);
+        result = settle_record(gate, ticket, ticket->channel_serial, usage, NULL);
     if (result == 0 && usage)
         ticket->channel_serial = 0;
-    int main_result = settle_record(gate, ticket, ticket->serial, usage);
+    int main_result = settle_record(gate, ticket, ticket->serial, usage, NULL);
     if (main_result == 0)
         ticket->standing = usage ? TICKET_SETTLED : TICKET_ESTIMATED;
     return main_result ? main_result : result;
@@ -177,7 +177,8 @@ static bool can_settle(const struct ticket *ticket)
     return ticket->standing == TICKET_OPEN || ticket->standing == TICKET_ESTIMATED;
 }
 
-int slotgate_settle(slotgate *gate, slotgate_lease *lease, const slotgate_usage *usage, int flags)
+__attribute__((noinline)) static int settle_in_full(slotgate *gate, slotgate_lease *lease,
+                                                    const slotgate_usage *usage, int flags)
 {
     struct ticket *ticket = ticket_of(lease);
     struct lease_usage priced;
@@ -193,6 +194,29 @@ int slotgate_settle(slotgate *gate, slotgate_lease *lease, const slotgate_usage 
         result = settle_ticket(gate, ticket, &priced);
     return result == 0 && durable ? consume_lease(gate, ticket->segment_id, ticket->serial, NULL)
                                   : result;
+}
+
+/* A lease that is open, and holds only seats and quotas, needs neither the clock nor the daemon. */
+__attribute__((flatten)) int slotgate_settle(slotgate *gate, slotgate_lease *lease,
+                                             const slotgate_usage *usage, int flags)
+{
+    struct ticket *ticket = ticket_of(lease);
+    struct worker *worker = usage && !flags && ticket->standing == TICKET_OPEN && !ticket->is_paced
+                                ? gate_peek(gate)
+                                : NULL;
+    struct lease_usage priced;
+    if (!worker || price_usage(ticket, usage, &priced) != 0)
+        return settle_in_full(gate, lease, usage, flags);
+    bool ended = ticket_end_record(worker, ticket, ticket->serial, &priced);
+    worker_leave(worker);
+    if (unlikely(!ended))
+        return settle_in_full(gate, lease, usage, flags);
+    ticket->updated = true;
+    int result = worker_is_sealed_out(worker)
+                     ? settle_record(gate, ticket, ticket->serial, &priced, worker)
+                     : 0;
+    ticket->standing = result == 0 ? TICKET_SETTLED : ticket->standing;
+    return result;
 }
 
 int slotgate_cancel(slotgate *gate, slotgate_lease *lease)

@@ -13,7 +13,8 @@ enum ticket_standing {
 
 struct __attribute__((may_alias)) ticket {
     uint32_t standing;
-    uint32_t updated; /* an update or a settle was tried, so a failure is no longer free */
+    uint16_t is_paced; /* so that a settle must read the clock */
+    uint16_t updated;  /* an update or a settle was tried, so a failure is no longer free */
     uint64_t segment_id, serial;
     uint64_t channel_serial; /* after a reroute, the record with the channel's holds */
     uint64_t channel_tag;

@@ -9,8 +9,15 @@
 /* The global key's. No tag is 0. */
 enum { GLOBAL_TAG = 1 };
 
+enum { HASH_INLINE_BYTES = 128 };
+
+/* One copy of the large code that longer texts need. */
+uint64_t hash_long_text(const struct key_secret *secret, const void *text, size_t size);
+
 static inline uint64_t hash_text(const struct key_secret *secret, const void *text, size_t size)
 {
+    if (__builtin_expect(size > HASH_INLINE_BYTES, 0))
+        return hash_long_text(secret, text, size);
     uint64_t tag = XXH3_64bits_withSecret(text, size, secret->bytes, KEY_SECRET_SIZE);
     return tag ? tag : 1;
 }

@@ -87,3 +87,9 @@ size_t key_show(enum tier tier, const struct key_name *name, char shown[KEY_SHOW
     shown[size] = '\0';
     return size;
 }
+
+uint64_t hash_long_text(const struct key_secret *secret, const void *text, size_t size)
+{
+    uint64_t tag = XXH3_64bits_withSecret(text, size, secret->bytes, KEY_SECRET_SIZE);
+    return tag ? tag : 1;
+}

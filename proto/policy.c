@@ -30,6 +30,13 @@ policy_ref policy_find(const struct policy *policy, const struct policy_index *i
     }
 }
 
+const struct policy_profile *policy_plan(const struct policy *policy, const char *name, size_t size)
+{
+    policy_ref found = policy_find(policy, &policy->plans, name, size);
+    const struct policy_plan *plan = policy_at(policy, found);
+    return found ? policy_at(policy, plan->profile) : NULL;
+}
+
 const struct price *policy_price(const struct policy *policy, const char *model, size_t size)
 {
     policy_ref found = policy_find(policy, &policy->models, model, size);

@@ -112,6 +112,11 @@ struct policy_profile {
     _Alignas(64) uint32_t count;
     uint32_t plan_id;        /* a nonzero unkeyed hash of the plan's name, unique; or 0 */
     struct policy_text plan; /* its name */
+    /* Whether an express call can take all of the limits: its pace, counted from 1, and a bit for
+     * each of the others. */
+    bool is_express;
+    uint8_t express_pace;
+    uint16_t express_claims;
     struct policy_limit limits[];
 };
 
@@ -241,6 +246,9 @@ uint64_t policy_hash(const struct policy *policy, const char *name, size_t size)
 /* The record with this name, or 0. */
 policy_ref policy_find(const struct policy *policy, const struct policy_index *index,
                        const char *name, size_t size);
+/* The plan's profile, or NULL. */
+const struct policy_profile *policy_plan(const struct policy *policy, const char *name,
+                                         size_t size);
 /* The model's price, or NULL. */
 const struct price *policy_price(const struct policy *policy, const char *model, size_t size);
 /* Whether the limit counts a request for this model, which is NULL if the request names none. */

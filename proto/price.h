@@ -27,3 +27,10 @@ struct price {
 
 /* Nano-dollars, or UINT64_MAX past what 64 bits hold. The parts must not exceed their wholes. */
 uint64_t price_cost(const struct price *price, const struct token_counts *counts);
+
+/* As much of that as one call can count. */
+static inline uint64_t price_of_call(const struct price *price, const struct token_counts *counts)
+{
+    uint64_t cost = price_cost(price, counts);
+    return cost < CALL_AMOUNT_MAX ? cost : CALL_AMOUNT_MAX;
+}

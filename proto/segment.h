@@ -130,6 +130,12 @@ union hold_status {
     };
 };
 
+static inline uint64_t hold_status_of(segment_ref cell, uint8_t generation)
+{
+    return (uint64_t)generation << 32 | cell;
+}
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "layout");
+
 /* What a lease has in one counter. */
 struct hold {
     union hold_status status;

@@ -60,3 +60,10 @@ static inline uint64_t amount_least(uint64_t a, uint64_t b)
 {
     return a < b ? a : b;
 }
+
+/* Whether part / whole is less than other_part / other_whole. */
+static inline bool share_is_less(uint64_t part, uint64_t whole, uint64_t other_part,
+                                 uint64_t other_whole)
+{
+    return (uint128)part * other_whole < (uint128)other_part * whole;
+}

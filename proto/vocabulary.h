@@ -40,6 +40,12 @@ static inline bool tier_is_extra(int tier)
     return tier >= TIER_EXTRA_1 && tier < TIER_TOKEN;
 }
 
+/* The global key and channels are the operator's. */
+static inline bool tier_is_callers(int tier)
+{
+    return tier != TIER_GLOBAL && tier != TIER_CHANNEL;
+}
+
 enum kind { KIND_RATE = 1, KIND_WINDOW, KIND_CONCURRENT, KIND_QUOTA, KIND_COUNT };
 
 /* Money is counted in nano-dollars. */

@@ -4,19 +4,8 @@
 /* Each may use up a lease record until the keeper comes round. */
 enum { LOST_RACES_MAX = 128 };
 
-static void set_estimate(struct call *call)
-{
-    const struct policy *policy = call->worker->policy;
-    if (call->mode == CALL_ACQUIRE && !call->request->has_estimate &&
-        (call->counts.input | call->counts.output) == 0) {
-        call->counts.input = policy->default_input_tokens;
-        call->counts.output = policy->default_output_tokens;
-    }
-}
-
 int call_decide(struct call *call)
 {
-    set_estimate(call);
     bool has_cost = call->has_cost;
     uint64_t cost_nanodollars = call->cost_nanodollars;
     /* Each try follows another call's success, unless the counters are corrupt. */

@@ -81,6 +81,16 @@ struct call {
     struct claim claims[CLAIMS_MAX];
 };
 
+/* An acquire that gives no estimate gets the policy's. */
+static inline struct token_counts request_counts(const struct policy *policy,
+                                                 const slotgate_request *request, bool acquires)
+{
+    if (acquires && !request->has_estimate && !(request->input_tokens | request->output_tokens))
+        return (struct token_counts){policy->default_input_tokens, policy->default_output_tokens, 0,
+                                     0, 0};
+    return (struct token_counts){request->input_tokens, request->output_tokens, 0, 0, 0};
+}
+
 /* Only the fields above `roles` need setting; the rest is large, and is written before it is read.
  */
 static inline void call_start(struct call *call, struct worker *worker,
@@ -90,7 +100,7 @@ static inline void call_start(struct call *call, struct worker *worker,
     worker->trip_began = 0;
     call->request = request;
     call->token = NULL;
-    call->counts = (struct token_counts){request->input_tokens, request->output_tokens, 0, 0, 0};
+    call->counts = request_counts(worker->policy, request, mode == CALL_ACQUIRE);
     call->cost_nanodollars = request->cost_nanodollars;
     call->has_cost = request->has_cost || request->cost_nanodollars;
     call->mode = mode;
@@ -154,7 +164,8 @@ bool call_make_trip(struct call *call);
 
 /* commit.c. Fails, leaving nothing behind, if it lost a race and must be judged again. */
 bool call_commit(struct call *call);
-uint64_t call_ttl_ns(const slotgate_request *request);
+/* After an acquire has been admitted. */
+struct lease_grant call_grant(const struct call *call);
 
 /* Clears the decision, apart from its storage, for a request that keeps its model and channel. */
 static inline void decision_start(slotgate_decision *decision, const slotgate_request *request)
@@ -167,9 +178,29 @@ static inline void decision_start(slotgate_decision *decision, const slotgate_re
     decision->channel = request->channel;
 }
 
+/* Of two quotas, a decision describes the one in tokens, and otherwise the tighter. */
+static inline bool quota_outranks(const struct policy_limit *quota,
+                                  const struct policy_limit *other, bool is_tighter)
+{
+    bool in_tokens = quota->unit == UNIT_TOKENS;
+    return in_tokens != (other->unit == UNIT_TOKENS) ? in_tokens : is_tighter;
+}
+
+static inline void decision_set_quota(slotgate_decision *decision, uint8_t unit, uint64_t limit,
+                                      uint64_t used, uint64_t remaining)
+{
+    decision->quota.present = true;
+    decision->quota.unit = unit;
+    decision->quota.limit = limit;
+    decision->quota.used = used;
+    decision->quota.remaining = remaining;
+}
+
 /* tell.c */
 void call_describe(const struct call *call, slotgate_decision *decision);
 /* Copies a name that is not the request's own, as the policy may be unmapped by the next call. */
 slotgate_text decision_keep(slotgate_text chosen, slotgate_text asked, char *storage);
 /* count.c */
 void call_count(const struct call *call);
+/* Samples a plain admission, when one is due. */
+void express_sample(struct worker *worker, const slotgate_request *request);

@@ -2,6 +2,7 @@
 #include "client/engine/claim.h"
 
 #include "client/engine/bucket.h"
+#include "client/engine/hold.h"
 #include "client/engine/loan.h"
 #include "client/engine/quota.h"
 
@@ -175,19 +176,11 @@ void claim_write_hold(const struct worker *worker, struct claim *claim, struct h
                       uint8_t generation)
 {
     const struct policy_limit *limit = claim->limit;
-    union hold_status status = {.cell = worker_ref(worker, claim->cell), .generation = generation};
-    atomic_store_explicit(&hold->status.bits, status.bits, memory_order_relaxed);
-    atomic_store_explicit(&hold->mark, UINT64_MAX, memory_order_relaxed);
-    atomic_store_explicit(&hold->dropped, false, memory_order_relaxed);
-    hold->amount = claim->amount;
-    hold->label = limit->kind >= KIND_CONCURRENT ? claim->tally.label : 0;
-    hold->kind = limit->kind;
-    hold->unit = limit->unit;
-    hold->tier = claim->party->tier;
-    hold->flags = (claim->is_spill       ? HOLD_IS_SPILL
-                   : claim_spills(claim) ? HOLD_SPILLS
-                                         : 0) |
-                  (claim_is_shared(claim) ? HOLD_SHARED : 0);
+    hold_write(hold, worker_ref(worker, claim->cell), generation, claim->amount,
+               limit->kind >= KIND_CONCURRENT ? claim->tally.label : 0, limit, claim->party->tier,
+               claim->is_spill       ? HOLD_IS_SPILL
+               : claim_spills(claim) ? HOLD_SPILLS
+                                     : 0);
     claim->hold = hold;
 }
 
@@ -241,6 +234,12 @@ bool claim_take(const struct worker *worker, struct claim *claim)
     }
 }
 
+bool claim_confirm(const struct worker *worker, const struct claim *claim)
+{
+    return !claim_is_shared(claim) ||
+           loan_confirm(worker, claim->party->tier, claim->limit, &claim->loan) || claim->forced;
+}
+
 void claim_undo(const struct worker *worker, struct claim *claim, uint64_t age_ns)
 {
     const struct policy_limit *limit = claim->limit;
@@ -251,7 +250,6 @@ void claim_undo(const struct worker *worker, struct claim *claim, uint64_t age_n
     } else if (limit->kind == KIND_WINDOW) {
         window_refund(worker, claim->cell, claim->window.receipt, claim->amount);
     } else if (!claim->hold) {
-        quota_adjust(claim->cell, claim->tally.label, -(int64_t)claim->amount);
-        table_note_change(worker, claim->party->tier, claim->cell);
+        quota_give_back(worker, claim->party->tier, claim->cell, claim->tally.label, claim->amount);
     }
 }

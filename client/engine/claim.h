@@ -108,5 +108,7 @@ void claim_write_hold(const struct worker *worker, struct claim *claim, struct h
                       uint8_t generation);
 /* Fails if others have since taken the room. */
 bool claim_take(const struct worker *worker, struct claim *claim);
+/* After that. Fails if the host's share of a shared limit has been lowered meanwhile. */
+bool claim_confirm(const struct worker *worker, const struct claim *claim);
 /* Takes back what claim_take took, except holds on tallies, which the lease gives back. */
 void claim_undo(const struct worker *worker, struct claim *claim, uint64_t age_ns);

@@ -1,11 +1,7 @@
 /* Takes a judged call's claims, all or none, and opens its lease. */
 #include "client/engine/call.h"
 
-#include <nettle/sha2.h>
-
 #include "client/engine/loan.h"
-
-#define DEFAULT_TTL_MS 600000
 
 static bool is_taken(const struct call *call, const struct claim *claim)
 {
@@ -82,15 +78,6 @@ static bool prepare(struct call *call, struct claim **order, size_t *count)
     return true;
 }
 
-static void write_id(struct lease_record *record, slotgate_text id)
-{
-    struct sha256_ctx state;
-    sha256_init(&state);
-    sha256_update(&state, id.size, (const uint8_t *)id.data);
-    sha256_digest(&state, sizeof record->id, record->id);
-    record->flags |= LEASE_HAS_ID;
-}
-
 static void write_key(struct call *call, enum role role, enum tier tier)
 {
     struct key_slot *slot = call_has(call, role) ? call->parties[role].slot : NULL;
@@ -98,26 +85,25 @@ static void write_key(struct call *call, enum role role, enum tier tier)
                           slot ? worker_ref(call->worker, slot) : 0, memory_order_relaxed);
 }
 
-uint64_t call_ttl_ns(const slotgate_request *request)
+static struct lease_usage estimate_of(const struct call *call)
 {
-    return (request->ttl_ms ? request->ttl_ms : DEFAULT_TTL_MS) * NS_PER_MS;
+    return (struct lease_usage){call->counts.input, call->counts.output, call->cost_nanodollars};
+}
+
+struct lease_grant call_grant(const struct call *call)
+{
+    uint64_t channel_tag = call_has(call, ROLE_CHANNEL) ? call->parties[ROLE_CHANNEL].tag : 0;
+    return (struct lease_grant){call->lease.serial, channel_tag, estimate_of(call), call->price,
+                                true};
 }
 
 static void write_record(struct call *call)
 {
-    struct lease_record *record = call->lease.record;
-    record->flags = call_find_cost(call) ? LEASE_PRICED : 0;
-    if (call->mode == CALL_REROUTE)
-        record->flags |= LEASE_CHARGES_ONLY;
-    else if (call->request->id.data)
-        write_id(record, call->request->id);
-    atomic_store_explicit(&record->expires_at_ns, call->worker->now + call_ttl_ns(call->request),
-                          memory_order_relaxed);
-    record->began_at = call->worker->now / LEASE_TICK_NS;
-    record->began_unix_ns = worker_unix_ns(call->worker);
-    record->requests = call->mode == CALL_ACQUIRE ? call_requests(call) : 0;
-    record->usage[0] =
-        (struct lease_usage){call->counts.input, call->counts.output, call->cost_nanodollars};
+    unsigned flags = (call_find_cost(call) ? LEASE_PRICED : 0) |
+                     (call->mode == CALL_REROUTE ? LEASE_CHARGES_ONLY : 0);
+    struct lease_usage estimate = estimate_of(call);
+    lease_write(call->worker, call->lease.record, call->request, &estimate, flags,
+                call->mode == CALL_ACQUIRE ? call_requests(call) : 0);
     write_key(call, ROLE_TOKEN, TIER_TOKEN);
     write_key(call, ROLE_USER, TIER_USER);
     write_key(call, ROLE_POOL, TIER_POOL);
@@ -141,16 +127,14 @@ static bool write_lease(struct call *call, struct claim **order, size_t count)
             claim_write_hold(call->worker, order[i], hold,
                              (uint8_t)lease_generation_of(cursor.record->serial));
     }
-    lease_begin_opening(&call->lease);
+    lease_leave_claimed(&call->lease, PHASE_OPENING);
     return true;
 }
 
 /* Fails if we were stopped for so long that the keeper has given the lease back. */
 static bool open_lease(struct call *call)
 {
-    union lease_state open = call->lease.state;
-    open.phase = call->mode == CALL_CONSUME ? PHASE_ENDED : PHASE_OPEN;
-    if (!lease_change(&call->lease, open))
+    if (!lease_enter(&call->lease, call->mode == CALL_CONSUME ? PHASE_ENDED : PHASE_OPEN))
         return false;
     if (call->mode == CALL_CONSUME)
         lease_finish(call->worker, &call->lease);
@@ -194,7 +178,7 @@ __attribute__((noinline)) static bool commit_claims(struct call *call)
         return call->verdict.refusal.reason;
     bool holds = true;
     while (holds && taken < count && (holds = claim_take(call->worker, order[taken]))) {
-        holds = !claim_is_shared(order[taken]) || loan_confirm(call->worker, order[taken]);
+        holds = claim_confirm(call->worker, order[taken]);
         taken++;
     }
     struct pace *pace = holds ? take_paces(call) : call->paces + call->pace_count;

@@ -33,8 +33,8 @@ static int check_sizes(const struct call *call)
     return 0;
 }
 
-ALWAYS_INLINE struct party *add_party(struct call *call, unsigned role, enum tier tier,
-                                      uint64_t tag, slotgate_text text)
+__attribute__((noinline)) static struct party *
+add_party(struct call *call, unsigned role, enum tier tier, uint64_t tag, slotgate_text text)
 {
     struct party *party = &call->parties[role];
     party->tag = tag;
@@ -52,16 +52,9 @@ ALWAYS_INLINE struct party *add_party(struct call *call, unsigned role, enum tie
     return party;
 }
 
-/* For the parties that most calls lack. */
-__attribute__((noinline)) static struct party *
-add_rare(struct call *call, unsigned role, enum tier tier, uint64_t tag, slotgate_text text)
-{
-    return add_party(call, role, tier, tag, text);
-}
-
 static uint64_t tag_of(const struct call *call, slotgate_text text)
 {
-    return hash_text(&call->worker->policy->secret, text.data, text.size);
+    return policy_hash(call->worker->policy, text.data, text.size);
 }
 
 ALWAYS_INLINE void add_text(struct call *call, enum role role, enum tier tier, slotgate_text text)
@@ -102,7 +95,7 @@ static int add_extra(struct call *call, const slotgate_extra *extra)
         if (call_has(call, ROLE_EXTRA + i) || extra->key.size > SLOTGATE_TEXT_MAX)
             return error_set(SLOTGATE_ERROR_INVALID, "give one %.*s, of at most %d bytes",
                              (int)name.size, extra->tier.data, SLOTGATE_TEXT_MAX);
-        add_rare(call, ROLE_EXTRA + i, TIER_EXTRA_1 + i, tag_of(call, extra->key), extra->key);
+        add_party(call, ROLE_EXTRA + i, TIER_EXTRA_1 + i, tag_of(call, extra->key), extra->key);
         return 0;
     }
     /* What is too long for a tier's name may be a key in the wrong place. */
@@ -136,13 +129,12 @@ static int ask_for_plan(struct call *call, enum role role, slotgate_text name)
     const struct policy *policy = call->worker->policy;
     if (!name.data)
         return 0;
-    policy_ref found = policy_find(policy, &policy->plans, name.data, name.size);
-    const struct policy_plan *plan = policy_at(policy, found);
-    if (!found)
+    const struct policy_profile *plan = policy_plan(policy, name.data, name.size);
+    if (!plan)
         return error_set(SLOTGATE_ERROR_UNKNOWN_PLAN, "the config has no plan named \"%.*s\"",
                          (int)name.size, name.data);
     if (call_has(call, role)) {
-        call->parties[role].asked_plan = policy_at(policy, plan->profile);
+        call->parties[role].asked_plan = plan;
         call->notable |= 1U << role;
     }
     return 0;
@@ -151,7 +143,7 @@ static int ask_for_plan(struct call *call, enum role role, slotgate_text name)
 static void add_linked(struct call *call, enum role role, enum tier tier, struct policy_key key)
 {
     slotgate_text name = {policy_at(call->worker->policy, key.name.bytes), key.name.size};
-    add_rare(call, role, tier, key.tag, name)->named = true;
+    add_party(call, role, tier, key.tag, name)->named = true;
     call->notable |= 1U << role;
 }
 
@@ -175,7 +167,7 @@ ALWAYS_INLINE int add_request(struct call *call)
     const slotgate_request *request = call->request;
     if (unlikely(call->token)) {
         slotgate_text name = {call->token->name.bytes, call->token->name.size};
-        add_rare(call, ROLE_TOKEN, TIER_TOKEN, call->token->tag, name)->named = true;
+        add_party(call, ROLE_TOKEN, TIER_TOKEN, call->token->tag, name)->named = true;
     } else {
         add_text(call, ROLE_TOKEN, TIER_TOKEN, request->token);
     }
@@ -257,7 +249,7 @@ void call_set_channel(struct call *call, slotgate_text channel)
 {
     call->channel = channel;
     call->roles &= ~(1U << (ROLE_COUNT + ROLE_CHANNEL));
-    add_rare(call, ROLE_CHANNEL, TIER_CHANNEL, tag_of(call, channel), channel);
+    add_party(call, ROLE_CHANNEL, TIER_CHANNEL, tag_of(call, channel), channel);
     locate_late(call, ROLE_CHANNEL);
 }
 
@@ -267,7 +259,7 @@ void call_set_model(struct call *call, slotgate_text model)
     call->price_known = false;
     call->roles &= (1U << ROLE_COUNT) - 1;
     if (call->mode != CALL_CHECK) {
-        add_rare(call, ROLE_MODEL, TIER_MODEL, tag_of(call, model), model);
+        add_party(call, ROLE_MODEL, TIER_MODEL, tag_of(call, model), model);
         locate_late(call, ROLE_MODEL);
     }
 }
@@ -286,7 +278,7 @@ struct party *call_narrow(struct call *call, enum role role)
         struct key_name name;
         key_name_of_text(&name, TIER_MODEL, model.data, model.size);
         uint64_t tag = whole->tag ^ hash_model(secret, &name);
-        add_rare(call, narrow, whole->tier, tag, model)->whole = whole;
+        add_party(call, narrow, whole->tier, tag, model)->whole = whole;
         call->parties[narrow].is_humble = true;
         locate_late(call, narrow);
     }

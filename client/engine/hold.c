@@ -13,15 +13,6 @@ void hold_acknowledge(const struct worker *worker, shared_word *tally, uint64_t 
         atomic_compare_exchange_strong(&hold->status.bits, &expected, done.bits);
 }
 
-ALWAYS_INLINE void apply(const struct worker *worker, struct hold *hold, enum hold_step step,
-                         shared_word *tally, int64_t change)
-{
-    uint128 seen;
-    while (!hold_is_done(hold, step) && hold_begin(worker, hold, step, tally, &seen) &&
-           !hold_commit(worker, hold, step, tally, seen, change))
-        continue;
-}
-
 uint64_t hold_own_part(const struct hold *hold, uint64_t usage)
 {
     return hold->flags & HOLD_SPILLS ? amount_least(usage, atomic_load(&hold->mark)) : usage;
@@ -48,26 +39,18 @@ static void charge_what_fits(const struct worker *worker, struct hold *hold, str
     }
 }
 
-static int64_t held_amount(const struct hold *hold)
-{
-    return (int64_t)(hold->amount & AMOUNT_MAX);
-}
-
-/* Usage is charged before its hold is released, so in between it counts twice and never not at
- * all. */
+/* A finished hold is left unread, as most are that the daemon comes to. */
 void hold_finish(const struct worker *worker, struct hold *hold, struct hold *spill, uint64_t usage)
 {
     struct cell *cell = worker_cell(worker, hold->status.cell);
-    if (!cell)
+    if (!cell || hold_is_done(hold, STEP_RELEASE))
         return;
-    apply(worker, hold, STEP_TAKE, &cell->quota.held, held_amount(hold));
+    hold_apply(worker, hold, STEP_TAKE, &cell->quota.held, hold_amount(hold));
     if (spill) {
         charge_what_fits(worker, hold, cell, usage);
         hold_finish(worker, spill, NULL, usage - hold_own_part(hold, usage));
-    } else if (usage) {
-        apply(worker, hold, STEP_CHARGE, &cell->word, (int64_t)usage);
     }
-    apply(worker, hold, STEP_RELEASE, &cell->quota.held, -held_amount(hold));
+    hold_charge_and_release(worker, hold, cell, spill ? 0 : usage);
 }
 
 /* The stamp keeps its other bits, so that the tally never returns to a value that a stopped worker

@@ -8,6 +8,23 @@
 #include "client/engine/worker.h"
 #include "proto/tally.h"
 
+/* Nothing of it is taken yet. */
+static inline void hold_write(struct hold *hold, segment_ref cell, uint8_t generation,
+                              uint64_t amount, uint32_t label, const struct policy_limit *limit,
+                              enum tier tier, uint8_t flags)
+{
+    atomic_store_explicit(&hold->status.bits, hold_status_of(cell, generation),
+                          memory_order_relaxed);
+    atomic_store_explicit(&hold->mark, UINT64_MAX, memory_order_relaxed);
+    atomic_store_explicit(&hold->dropped, false, memory_order_relaxed);
+    hold->amount = amount;
+    hold->label = label;
+    hold->kind = limit->kind;
+    hold->unit = limit->unit;
+    hold->tier = tier;
+    hold->flags = flags | (limit->flags & LIMIT_SHARED ? HOLD_SHARED : 0);
+}
+
 static inline uint64_t hold_stamp(const struct worker *worker, const struct hold *hold,
                                   enum hold_step step)
 {
@@ -50,6 +67,30 @@ static inline bool hold_commit(const struct worker *worker, struct hold *hold, e
         return false;
     atomic_store_explicit(&hold->status.done[step], 1, memory_order_release);
     return true;
+}
+
+static inline int64_t hold_amount(const struct hold *hold)
+{
+    return (int64_t)(hold->amount & AMOUNT_MAX);
+}
+
+ALWAYS_INLINE void hold_apply(const struct worker *worker, struct hold *hold, enum hold_step step,
+                              shared_word *tally, int64_t change)
+{
+    uint128 seen;
+    while (hold_begin(worker, hold, step, tally, &seen) &&
+           unlikely(!hold_commit(worker, hold, step, tally, seen, change)))
+        continue;
+}
+
+/* Usage is charged before its hold is released, so in between it counts twice and never not at all.
+ */
+ALWAYS_INLINE void hold_charge_and_release(const struct worker *worker, struct hold *hold,
+                                           struct cell *cell, uint64_t usage)
+{
+    if (usage)
+        hold_apply(worker, hold, STEP_CHARGE, &cell->word, (int64_t)usage);
+    hold_apply(worker, hold, STEP_RELEASE, &cell->quota.held, -hold_amount(hold));
 }
 
 /* Takes the hold if that is still to do, charges `usage` to a quota, and releases the hold. `spill`

@@ -43,9 +43,7 @@ bool call_find_cost(struct call *call)
                           ? policy_price(call->worker->policy, call->model.data, call->model.size)
                           : NULL;
         if (!call->has_cost)
-            call->cost_nanodollars =
-                call->price ? amount_least(price_cost(call->price, &call->counts), CALL_AMOUNT_MAX)
-                            : 0;
+            call->cost_nanodollars = call->price ? price_of_call(call->price, &call->counts) : 0;
     }
     return call->has_cost || call->price;
 }
@@ -116,7 +114,9 @@ static bool judge_share(struct call *call, struct claim *claim, struct claim *pu
     if (likely(need <= claim_lent_room(purse)) || call->mode == CALL_CONSUME)
         return true;
     bool is_lenient = claim->limit->flags & LIMIT_SHADOW || refuses_nothing(call);
-    bool is_dry = loan_is_dry(worker, purse);
+    /* A failed trip has shown what is left of a quota, so a call that spills asks again for that.
+     */
+    bool is_dry = loan_is_dry(worker, purse, claim_spills(claim));
     bool is_late = worker->trip_began && worker->now >= worker->trip_began + TRIP_NS;
     if (!is_lenient && !is_dry && !is_late && !loans_are_cut_off(worker)) {
         purse->loan.need = need;

@@ -1,56 +1,42 @@
 /* Claims, ends and frees lease records. */
 #include "client/engine/lease.h"
 
+#include <nettle/sha2.h>
+
 #include "client/engine/bucket.h"
 #include "client/engine/hold.h"
 #include "client/engine/loan.h"
 #include "client/engine/window.h"
 
-uint64_t lease_room(const struct worker *worker)
-{
-    const struct pool *pool = &worker->policy->geometry.leases;
-    return pool_size(pool, pool_extent_count(pool));
-}
-
-struct lease lease_at(const struct worker *worker, uint64_t index)
-{
-    const struct extent *extent = pool_extent_of(&worker->policy->geometry.leases, &index);
-    struct lease lease = {
-        .state_word = (_Atomic uint64_t *)worker_place(worker, extent->marks) + index,
-        .record = (struct lease_record *)worker_place(worker, extent->blocks) + index,
-    };
-    lease.state.bits = atomic_load(lease.state_word);
-    return lease;
-}
-
-bool lease_find(struct worker *worker, uint64_t serial, struct lease *lease)
-{
-    if (lease_index_of(serial) >= lease_room(worker))
-        return false;
-    *lease = lease_at(worker, lease_index_of(serial));
-    atomic_exchange(&worker->record->lease_hazard, worker_ref(worker, lease->record));
-    lease->state.bits = atomic_load(lease->state_word);
-    return lease->state.generation == lease_generation_of(serial) &&
-           lease->state.phase != PHASE_FREE && lease->record->serial == serial;
-}
-
-bool lease_change(struct lease *lease, union lease_state next)
-{
-    if (!atomic_compare_exchange_strong(lease->state_word, &lease->state.bits, next.bits))
-        return false;
-    lease->state = next;
-    return true;
-}
-
 static void prefetch_record(const struct lease_record *record)
 {
-    for (size_t offset = 0; offset < sizeof *record; offset += 64)
+#pragma GCC unroll 4
+    for (size_t offset = 0; offset < offsetof(struct lease_record, holds[LEASE_HOLDS / 2]);
+         offset += 64)
         __builtin_prefetch((const char *)record + offset, 1);
+}
+
+ALWAYS_INLINE bool claim_at(struct worker *worker, uint64_t index, struct lease *lease)
+{
+    *lease = lease_at(worker, index);
+    union lease_state claimed = {.phase = PHASE_CLAIMED, .owner = worker->identity};
+    claimed.generation = lease->state.generation + 1U;
+    if (lease->state.phase != PHASE_FREE || !lease_change(lease, claimed))
+        return false;
+    worker_count(&worker->record->leases_claimed);
+    worker->lease_cursor = (uint32_t)index + 1;
+    prefetch_record(lease->record + 2);
+    /* The state has only the low bits of the count of uses, and a kill here skips one. */
+    uint64_t uses = lease->record->serial >> LEASE_INDEX_BITS;
+    uses += lease_index_of(claimed.generation - uses);
+    lease->record->serial = lease->serial = uses << LEASE_INDEX_BITS | index;
+    lease->record->more = 0;
+    return true;
 }
 
 /* A thread takes records in a row. Where one is in use, as when it has run into another thread's
  * row, it jumps, and from there tries them all. */
-static bool claim_record(struct worker *worker, struct lease *lease)
+__attribute__((noinline)) static bool claim_any(struct worker *worker, struct lease *lease)
 {
     uint64_t room = lease_room(worker), index = worker->lease_cursor;
     for (uint64_t tries = 0; tries <= room; tries++, index++) {
@@ -58,68 +44,50 @@ static bool claim_record(struct worker *worker, struct lease *lease)
             index = worker_random(worker, room);
         if (index >= room)
             index = 0;
-        *lease = lease_at(worker, index);
-        union lease_state claimed = {.phase = PHASE_CLAIMED, .owner = worker->identity};
-        claimed.generation = lease->state.generation + 1U;
-        if (lease->state.phase != PHASE_FREE || !lease_change(lease, claimed))
-            continue;
-        worker_count(&worker->record->leases_claimed);
-        worker->lease_cursor = (uint32_t)index + 1;
-        prefetch_record(lease->record + 2);
-        /* The state has only the low bits of the count of uses, and a kill here skips one. */
-        uint64_t uses = lease->record->serial >> LEASE_INDEX_BITS;
-        uses += lease_index_of(claimed.generation - uses);
-        lease->record->serial = lease->serial = uses << LEASE_INDEX_BITS | index;
-        lease->record->more = 0;
-        return true;
+        if (claim_at(worker, index, lease))
+            return true;
     }
     return false;
 }
 
-/* While a record is only claimed, the keeper touches it only if we are dead, so a store will do. */
-static void leave_claimed(struct lease *lease, enum lease_phase phase)
+bool lease_claim_one(struct worker *worker, struct lease *lease)
 {
-    lease->state.phase = phase;
-    atomic_store_explicit(lease->state_word, lease->state.bits, memory_order_release);
+    if (unlikely(!lease_exists(worker, worker->lease_cursor) ||
+                 !claim_at(worker, worker->lease_cursor, lease)) &&
+        !claim_any(worker, lease))
+        return false;
+    atomic_store_explicit(&worker->record->lease_hazard, worker_ref(worker, lease->record),
+                          memory_order_relaxed);
+    return true;
 }
 
 bool lease_claim(struct worker *worker, uint32_t hold_count, struct lease *lease)
 {
-    if (!claim_record(worker, lease))
+    if (!lease_claim_one(worker, lease))
         return false;
-    atomic_store_explicit(&worker->record->lease_hazard, worker_ref(worker, lease->record),
-                          memory_order_relaxed);
     lease->state.hold_count = hold_count;
     struct lease_record *last = lease->record;
     /* The keeper frees an extension once its lease is gone. */
     for (uint32_t room = LEASE_HOLDS; room < hold_count; room += LEASE_HOLDS) {
         struct lease extension;
-        if (!claim_record(worker, &extension)) {
-            leave_claimed(lease, PHASE_FREE);
+        if (!claim_any(worker, &extension)) {
+            lease_leave_claimed(lease, PHASE_FREE);
             return false;
         }
         extension.record->requests = lease->record->serial;
-        leave_claimed(&extension, PHASE_EXTENSION);
+        lease_leave_claimed(&extension, PHASE_EXTENSION);
         last->more = worker_ref(worker, extension.record);
         last = extension.record;
     }
     return true;
 }
 
-void lease_begin_opening(struct lease *lease)
+void lease_write_id(struct lease_record *record, slotgate_text id)
 {
-    leave_claimed(lease, PHASE_OPENING);
-}
-
-uint64_t lease_usage_for(const struct lease *lease, const struct hold *hold)
-{
-    const struct lease_usage *usage = &lease->record->usage[lease->state.usage_side];
-    if (lease->state.phase == PHASE_ABORTED || hold->unit == UNIT_REQUESTS ||
-        atomic_load_explicit(&hold->dropped, memory_order_acquire))
-        return 0;
-    return amount_least(hold->unit == UNIT_MONEY ? usage->cost_nanodollars
-                                                 : usage->input_tokens + usage->output_tokens,
-                        AMOUNT_MAX);
+    struct sha256_ctx state;
+    sha256_init(&state);
+    sha256_update(&state, id.size, (const uint8_t *)id.data);
+    sha256_digest(&state, sizeof record->id, record->id);
 }
 
 static bool is_tallied(const struct hold *hold)
@@ -155,8 +123,8 @@ static void correct_pace(const struct worker *worker, const struct lease *lease,
 
 enum { EVERY_TIER = -1 };
 
-ALWAYS_INLINE void finish_holds(const struct worker *worker, const struct lease *lease, int tier,
-                                bool correct_paces)
+static void finish_holds(const struct worker *worker, const struct lease *lease, int tier,
+                         bool correct_paces)
 {
     struct hold_cursor cursor = lease_holds(lease);
     for (struct hold *hold; (hold = lease_next_hold(worker, &cursor));) {
@@ -209,6 +177,26 @@ bool lease_update(struct lease *lease, const struct lease_usage *usage)
     return lease_change(lease, next);
 }
 
+/* The holds of most leases lie in one record, and are of seats and of quotas that do not spill. */
+ALWAYS_INLINE bool finish_plain_holds(const struct worker *worker, struct hold *hold,
+                                      uint32_t count, struct lease_usage usage)
+{
+    for (const struct hold *end = hold + count; hold < end; hold++) {
+        struct cell *cell = worker_cell(worker, hold->status.cell);
+        if (unlikely(!is_tallied(hold) || hold->flags & HOLD_SPILLS || !cell ||
+                     !hold_is_done(hold, STEP_TAKE)))
+            return false;
+        hold_charge_and_release(worker, hold, cell, lease_charge_of(&usage, hold));
+    }
+    return true;
+}
+
+__attribute__((noinline)) static void finish_and_correct(const struct worker *worker,
+                                                         const struct lease *lease)
+{
+    finish_holds(worker, lease, EVERY_TIER, true);
+}
+
 bool lease_end(const struct worker *worker, struct lease *lease, const struct lease_usage *usage)
 {
     union lease_state ended = lease->state;
@@ -220,7 +208,10 @@ bool lease_end(const struct worker *worker, struct lease *lease, const struct le
     ended.estimated = !usage;
     if (!lease_change(lease, ended))
         return false;
-    finish_holds(worker, lease, EVERY_TIER, true);
+    if (ended.hold_count > LEASE_HOLDS ||
+        !finish_plain_holds(worker, lease->record->holds, ended.hold_count,
+                            lease->record->usage[ended.usage_side]))
+        finish_and_correct(worker, lease);
     return true;
 }
 

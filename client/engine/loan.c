@@ -66,13 +66,13 @@ void loan_read(const struct worker *worker, struct claim *claim, uint32_t shape,
         return;
     loan->used_elsewhere = amount_least(RELAXED(&cell->loan.used_elsewhere), AMOUNT_MAX);
     /* Holds come and go, so they count only where a trip has just found them in the way. */
-    if (shape_kind(shape) == KIND_QUOTA && loan_is_dry(worker, claim))
+    if (shape_kind(shape) == KIND_QUOTA && loan_is_dry(worker, claim, false))
         loan->held_elsewhere = amount_least(RELAXED(&cell->loan.held_elsewhere), AMOUNT_MAX);
 }
 
-bool loan_is_dry(const struct worker *worker, const struct claim *claim)
+bool loan_is_dry(const struct worker *worker, const struct claim *claim, bool still)
 {
-    uint64_t since = worker->trip_began ? worker->trip_began : worker->now;
+    uint64_t since = worker->trip_began && !still ? worker->trip_began : worker->now;
     return claim->loan.cell && since < atomic_load(&claim->loan.cell->loan.dry_until_ns);
 }
 
@@ -145,16 +145,16 @@ void loan_ask(const struct worker *worker, const struct claim *claim, uint64_t n
         mark_wanted(worker, claim->party->tier, loan);
 }
 
-bool loan_confirm(const struct worker *worker, const struct claim *claim)
+bool loan_confirm(const struct worker *worker, enum tier tier, const struct policy_limit *limit,
+                  const struct claim_loan *loan)
 {
-    struct cell *loan = claim->loan.cell;
-    uint128 word = word_load(&loan->word);
+    uint128 word = word_load(&loan->cell->word);
     /* Seats in use do not show how many calls come. */
-    if (claim->limit->kind == KIND_CONCURRENT)
-        count_call(loan, 0, false);
+    if (limit->kind == KIND_CONCURRENT)
+        count_call(loan->cell, 0, false);
     if (!(tally_stamp(word) & LOAN_POLLED))
-        mark_wanted(worker, claim->party->tier, loan);
-    return claim->forced || tally_value_in(word, claim->loan.label) >= claim->loan.lent;
+        mark_wanted(worker, tier, loan->cell);
+    return tally_value_in(word, loan->label) >= loan->lent;
 }
 
 void loan_wait(const struct worker *worker, struct cell *loan, uint32_t answers, uint64_t wait_ns)

@@ -35,8 +35,9 @@ uint64_t loan_usable_share(const struct worker *worker, uint64_t capacity, uint6
 void loan_read_bucket(const struct worker *worker, struct claim *claim);
 void loan_read(const struct worker *worker, struct claim *claim, uint32_t shape, uint32_t label);
 
-/* Whether the daemon has found the cluster out of room, at some time since the call began. */
-bool loan_is_dry(const struct worker *worker, const struct claim *claim);
+/* Whether the daemon has found the cluster out of room since the call began, or with `still` holds
+ * that it is so now. */
+bool loan_is_dry(const struct worker *worker, const struct claim *claim, bool still);
 struct shortfall loan_shortfall(const struct worker *worker, const struct claim *claim,
                                 uint64_t need, bool is_dry);
 
@@ -45,7 +46,8 @@ bool loan_prepare(const struct worker *worker, struct claim *claim);
 /* Counts a call that lacked room for `need`. With `waits`, the daemon is to answer at once. */
 void loan_ask(const struct worker *worker, const struct claim *claim, uint64_t need, bool waits);
 /* After the claim is taken. Fails if the share has been lowered meanwhile. */
-bool loan_confirm(const struct worker *worker, const struct claim *claim);
+bool loan_confirm(const struct worker *worker, enum tier tier, const struct policy_limit *limit,
+                  const struct claim_loan *loan);
 /* Has the daemon look at a loan cell, which may be NULL, unless it is polling it. */
 void loan_note(const struct worker *worker, enum tier tier, struct cell *loan);
 

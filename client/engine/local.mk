@@ -18,5 +18,5 @@ client_libclient_la_SOURCES += client/engine/tell.c
 client_libclient_la_SOURCES += client/engine/pace.h
 client_libclient_la_SOURCES += client/engine/express.c client/engine/express.h
 client_libclient_la_SOURCES += client/engine/count.c
-client_libclient_la_SOURCES += client/engine/express_windows.c client/engine/express_windows.h
+client_libclient_la_SOURCES += client/engine/express_claims.c client/engine/express_claims.h
 client_libclient_la_SOURCES += client/engine/loan.c client/engine/loan.h client/engine/trip.c

@@ -100,13 +100,17 @@ static inline void pace_undo(const struct worker *worker, const struct policy_li
     bucket_undo(worker, &slot->rate, &rate, charged, requests);
 }
 
+ALWAYS_INLINE uint64_t pace_remaining(const struct policy_limit *limit, uint64_t debt)
+{
+    return amount_left(limit->burst_ticks, debt) / limit->rate.ticks_per_unit;
+}
+
 /* Makes a pace's limit the decision's. The debt is under 2^63 ticks. */
 ALWAYS_INLINE void pace_describe(const struct worker *worker, const struct policy_limit *limit,
                                  enum tier tier, uint64_t debt, slotgate_decision *decision)
 {
     decision_name_limit(decision, limit, tier);
-    decision->remaining =
-        debt < limit->burst_ticks ? (limit->burst_ticks - debt) / limit->rate.ticks_per_unit : 0;
+    decision->remaining = pace_remaining(limit, debt);
     decision->reset =
         ((double)(int64_t)worker_unix_ns(worker) + (double)(int64_t)debt * limit->ns_per_tick) *
         1e-9;

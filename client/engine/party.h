@@ -21,12 +21,6 @@ struct party {
     bool is_humble; /* a caller chose its name, so it leaves the last of the room to others */
 };
 
-/* The global key and channels are the operator's. */
-static inline bool party_is_caller(const struct party *party)
-{
-    return party->tier != TIER_GLOBAL && party->tier != TIER_CHANNEL;
-}
-
 void party_name(const struct worker *worker, const struct party *party, struct key_name *name);
 /* Revives the slot, and resolves the party unless its binding is current. */
 void party_bind(const struct worker *worker, struct party *party);

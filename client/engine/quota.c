@@ -1,7 +1,6 @@
 /* Reads and takes quotas and seats. */
 #include "client/engine/quota.h"
 
-#include "client/engine/hold.h"
 #include "client/engine/loan.h"
 
 static const struct party *whole_of(const struct party *party)
@@ -28,11 +27,6 @@ uint32_t quota_end_of(const struct cell *cell, uint32_t label)
     return moved >> 32 == label ? (uint32_t)moved : label;
 }
 
-static uint32_t calendar_of(const struct policy_limit *limit, uint32_t anchor)
-{
-    return (limit->calendar ^ anchor * 0x9e3779b1U) | 1;
-}
-
 static uint32_t next_boundary(const struct worker *worker, const struct policy_limit *limit,
                               uint32_t anchor, uint32_t time)
 {
@@ -52,7 +46,7 @@ static uint32_t move_period(const struct worker *worker, const struct claim *cla
     uint64_t moved = ends_at == label ? 0 : (uint64_t)label << 32 | ends_at;
     if (atomic_exchange(&claim->cell->quota.moved, moved) != moved)
         table_note_change(worker, claim->party->tier, claim->cell);
-    atomic_store(&claim->cell->calendar, calendar_of(claim->limit, anchor));
+    atomic_store(&claim->cell->calendar, quota_calendar_of(claim->limit, anchor));
     return ends_at;
 }
 
@@ -71,7 +65,7 @@ static void find_period(const struct worker *worker, struct claim *claim)
     if (likely(now < ends_at)) {
         claim->tally.label = label;
         if (unlikely(atomic_load_explicit(&cell->calendar, memory_order_relaxed) !=
-                     calendar_of(claim->limit, anchor)))
+                     quota_calendar_of(claim->limit, anchor)))
             ends_at = move_period(worker, claim, anchor);
     } else {
         ends_at = next_boundary(worker, claim->limit, anchor, now);
@@ -126,14 +120,6 @@ static uint64_t taken_of(const struct claim *claim)
 static uint64_t usable_of(const struct claim *claim)
 {
     return claim->capacity - claim->tally.kept_back;
-}
-
-/* What this host's counter may hold. */
-static uint64_t own_most_of(const struct claim *claim)
-{
-    return claim_is_shared(claim)
-               ? amount_least(amount_left(usable_of(claim), elsewhere_of(claim)), claim->loan.share)
-               : usable_of(claim);
 }
 
 void quota_read_purse(const struct worker *worker, struct claim *claim, uint64_t base)
@@ -226,7 +212,7 @@ struct shortfall quota_shortfall(const struct worker *worker, const struct claim
     if (need > ever)
         return (struct shortfall){WAIT_NEVER, ever ? REASON_TOO_LARGE : reason, true, true};
     /* The operator's budgets read as rate limits, so callers are not told to give up. */
-    return (struct shortfall){reset_ns, reason, party_is_caller(claim->party), true};
+    return (struct shortfall){reset_ns, reason, tier_is_callers(claim->party->tier), true};
 }
 
 static bool note_first_use(const struct worker *worker, struct party *party)
@@ -275,46 +261,47 @@ bool quota_prepare(const struct worker *worker, struct claim *claim)
     return true;
 }
 
-/* Tests the claim again, on the tallies as they now are. */
-ALWAYS_INLINE bool still_fits(const struct worker *worker, struct claim *claim, uint128 taken,
-                              uint128 other)
+/* Even a forced call gives a quota that spills no more than fits. */
+static uint64_t most_for(const struct worker *worker, const struct claim *claim)
 {
-    uint32_t label = claim->tally.label;
-    if (tally_label(taken) > label || tally_label(other) > label)
-        return false;
-    uint64_t total = tally_value_in(taken, label) + tally_value_in(other, label) + claim->amount;
-    if (unlikely(claim->is_spill)) {
-        struct claim quota = claim[-1];
-        read_tallies(worker, &quota);
-        total += overhang_of(&quota);
-    }
-    /* Even a forced call gives a quota that spills no more than fits. */
-    return total <= own_most_of(claim) || claim->amount == 0 ||
-           (claim->forced && (claim->hold || !claim_spills(claim) ||
-                              total + elsewhere_of(claim) <= usable_of(claim)));
+    if (claim->amount == 0 || (claim->forced && (claim->hold || !claim_spills(claim))))
+        return UINT64_MAX;
+    uint64_t most = amount_left(usable_of(claim), elsewhere_of(claim));
+    if (claim_is_shared(claim) && !claim->forced)
+        most = amount_least(most, claim->loan.share);
+    if (likely(!claim->is_spill))
+        return most;
+    struct claim quota = claim[-1];
+    read_tallies(worker, &quota);
+    return amount_left(most, overhang_of(&quota));
 }
 
-bool quota_take(const struct worker *worker, struct claim *claim)
+bool quota_take_for_good(const struct worker *worker, enum tier tier, struct cell *cell,
+                         uint32_t label, uint64_t amount, uint64_t most)
 {
-    struct cell *cell = claim->cell;
-    int64_t amount = (int64_t)claim->amount;
-    uint128 seen;
-    if (claim->hold) {
-        while (hold_begin(worker, claim->hold, STEP_TAKE, &cell->quota.held, &seen)) {
-            if (!still_fits(worker, claim, seen, word_load(&cell->word)))
-                return false;
-            if (hold_commit(worker, claim->hold, STEP_TAKE, &cell->quota.held, seen, amount))
-                break;
-        }
-        return true;
-    }
-    for (seen = word_load(&cell->word); still_fits(worker, claim, seen, 0);) {
-        if (word_swap(&cell->word, &seen, tally_changed(seen, claim->tally.label, amount, 0))) {
-            table_note_change(worker, claim->party->tier, cell);
+    for (uint128 seen = word_load(&cell->word);
+         tally_label(seen) <= label && tally_value_in(seen, label) + amount <= most;) {
+        if (word_swap(&cell->word, &seen, tally_changed(seen, label, (int64_t)amount, 0))) {
+            table_note_change(worker, tier, cell);
             return true;
         }
     }
     return false;
+}
+
+bool quota_take(const struct worker *worker, struct claim *claim)
+{
+    uint64_t most = most_for(worker, claim);
+    return claim->hold ? quota_take_hold(worker, claim->cell, claim->hold, most)
+                       : quota_take_for_good(worker, claim->party->tier, claim->cell,
+                                             claim->tally.label, claim->amount, most);
+}
+
+void quota_give_back(const struct worker *worker, enum tier tier, struct cell *cell, uint32_t label,
+                     uint64_t amount)
+{
+    quota_adjust(cell, label, -(int64_t)amount);
+    table_note_change(worker, tier, cell);
 }
 
 void quota_adjust(struct cell *cell, uint32_t label, int64_t change)

@@ -114,7 +114,7 @@ static bool has_reached(const struct call *call, uint32_t per_million)
          claim++) {
         const struct policy_limit *limit = claim->limit;
         if (limit->kind != KIND_QUOTA || claim->is_spill || limit->flags & LIMIT_SHADOW ||
-            !party_is_caller(claim->party))
+            !tier_is_callers(claim->party->tier))
             continue;
         uint64_t taken = amount_left(claim->tally.used + claim->tally.held, claim->tally.forgiven);
         uint64_t whole = amount_left(claim->capacity, claim->tally.forgiven);

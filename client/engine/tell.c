@@ -21,19 +21,15 @@ static uint64_t remaining_of(const struct call *call, const struct claim *claim)
 static bool is_tighter(const struct call *call, const struct claim *claim,
                        const struct claim *other)
 {
-    return !other || (uint128)remaining_of(call, claim) * whole_of(other) <
-                         (uint128)remaining_of(call, other) * whole_of(claim);
+    return !other || share_is_less(remaining_of(call, claim), whole_of(claim),
+                                   remaining_of(call, other), whole_of(other));
 }
 
 static bool is_better_quota(const struct call *call, const struct claim *claim,
                             const struct claim *other)
 {
-    if (claim->limit->kind != KIND_QUOTA || !party_is_caller(claim->party))
-        return false;
-    bool in_tokens = claim->limit->unit == UNIT_TOKENS;
-    if (other && in_tokens != (other->limit->unit == UNIT_TOKENS))
-        return in_tokens;
-    return is_tighter(call, claim, other);
+    return claim->limit->kind == KIND_QUOTA && tier_is_callers(claim->party->tier) &&
+           (!other || quota_outranks(claim->limit, other->limit, is_tighter(call, claim, other)));
 }
 
 static void describe_limit(const struct call *call, const struct claim *claim,
@@ -52,11 +48,8 @@ static void describe_quota(const struct call *call, const struct claim *claim,
     uint64_t used = claim->tally.used + claim->tally.held + taken_by(call, claim);
     if (claim->limit->spill == SPILL_OVERAGE)
         used += claim[1].tally.used + claim[1].tally.held + taken_by(call, claim + 1);
-    decision->quota.present = true;
-    decision->quota.unit = claim->limit->unit;
-    decision->quota.limit = whole_of(claim);
-    decision->quota.used = amount_left(used, claim->tally.forgiven);
-    decision->quota.remaining = remaining_of(call, claim);
+    decision_set_quota(decision, claim->limit->unit, whole_of(claim),
+                       amount_left(used, claim->tally.forgiven), remaining_of(call, claim));
 }
 
 /* Describes the tightest pace, unless `rival` is tighter. */
@@ -69,10 +62,8 @@ static void describe_tightest(const struct call *call, const struct claim *rival
         tightest = rank > tightest ? rank : tightest;
     }
     const struct pace *pace = &call->paces[PACE_RANK_SPARE - (tightest & PACE_RANK_SPARE)];
-    uint64_t room =
-        amount_left(pace->limit->capacity, rate_units_owed(&pace->limit->rate, pace->debt));
-    if (!rival || (uint128)room * whole_of(rival) <=
-                      (uint128)remaining_of(call, rival) * pace->limit->capacity)
+    if (!rival || !share_is_less(remaining_of(call, rival), whole_of(rival),
+                                 pace_remaining(pace->limit, pace->debt), pace->limit->capacity))
         pace_describe(call->worker, pace->limit, pace->tier, pace->debt, decision);
     else
         describe_limit(call, rival, decision);

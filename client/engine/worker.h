@@ -21,13 +21,23 @@ struct sampler {
     uint64_t sampled_at, spent_ns;
 };
 
-/* What the express check needs of a tier's default. */
+/* What an express call needs of a tier's default. */
 struct lane {
-    const struct policy_limit *limit; /* or NULL */
+    const struct policy_limit *pace; /* or NULL */
+    const struct policy_profile
+        *profile; /* NULL unless the key has claims, or its lease is booked to it */
     uint64_t plain_binding;
-    struct key_slot *slot; /* the global key's, once found: it is never freed */
-    bool is_empty;         /* no key of the tier can be refused */
+    bool is_empty; /* the call has nothing to do with any key of the tier */
 };
+
+/* A model that the thread has lately named. */
+struct known_model {
+    uint64_t tag;
+    const struct price *price;
+    struct key_slot *slot;
+};
+
+enum { KNOWN_MODELS = 16 };
 
 struct worker {
     struct segment_header *header; /* and the segment's base */
@@ -42,12 +52,16 @@ struct worker {
     bool wary;           /* in the daemon, which takes nothing in the segment on trust */
     bool has_lanes;
     struct clock clock;
-    struct lane lanes[TIER_COUNT];
+    struct key_slot *global_slot;     /* once found: it is never freed */
+    struct lane lanes[2][TIER_COUNT]; /* for a check, and for an acquire */
+    double downgrade_share;           /* of a quota, below which no rule applies; 0 with no rules */
     /* Apart, so that a few refusals among many admissions are all seen. */
     struct sampler plain_sampler, notable_sampler;
+    uint64_t probe_at; /* when next to look for a new segment, if the daemon stays silent */
     uint64_t random;
     uint32_t identity;
     uint32_t lease_cursor;
+    struct known_model models[KNOWN_MODELS];
 };
 
 /* The block at `ref`, or NULL for 0 or a place outside the segment. */
@@ -84,6 +98,13 @@ static inline uint64_t worker_read_clock(struct worker *worker)
     if (unlikely(!clock_extrapolate(&worker->clock, &worker->now)))
         worker->now = clock_renew(&worker->clock);
     return worker->now;
+}
+
+/* A daemon that has been silent for two seconds may have been restarted on a new segment. */
+static inline bool worker_is_due_to_probe(const struct worker *worker)
+{
+    return worker->now >= worker->probe_at &&
+           worker->now >= atomic_load(&worker->header->heartbeat_ns) + 2 * NS_PER_SECOND;
 }
 
 /* Whether a later policy has come into force since the call began. The daemon takes no one's word
@@ -163,12 +184,17 @@ static inline void worker_set_hazard(struct worker *worker, unsigned index, uint
     atomic_store_explicit(&worker->record->hazards[index], tag, memory_order_relaxed);
 }
 
-static inline void worker_publish_hazards(struct worker *worker, uint32_t mask)
+static inline void worker_fence_after_swap(void)
 {
-    atomic_exchange(&worker->record->hazard_mask, mask);
 #ifndef __x86_64__
     atomic_thread_fence(memory_order_seq_cst);
 #endif
+}
+
+static inline void worker_publish_hazards(struct worker *worker, uint32_t mask)
+{
+    atomic_exchange(&worker->record->hazard_mask, mask);
+    worker_fence_after_swap();
 }
 
 static inline void worker_guard(struct worker *worker, unsigned index, uint64_t tag)

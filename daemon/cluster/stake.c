@@ -347,9 +347,9 @@ static void fail_trip(struct stake *stake, struct share *share, const struct ans
 {
     stake->failures = now < stake->failed_at + NS_PER_SECOND ? stake->failures + 1 : 1;
     stake->failed_at = now;
-    bool is_lasting = (stake->failures >= FAILURES_MAX || !stake->is_awaited) &&
-                      (answer->is_short || answer->is_blocked);
-    set_dry(stake, share, is_lasting ? now + DRY_NS : now);
+    bool is_lasting = stake->failures >= FAILURES_MAX || !stake->is_awaited;
+    if (answer->is_short || answer->is_blocked)
+        set_dry(stake, share, is_lasting ? now + DRY_NS : now);
     end_trip(stake, share);
 }
 

@@ -8,6 +8,8 @@
 #include "proto/hash.h"
 #include "proto/loan.h"
 
+enum { QUANTA_LEAST = 1000 };
+
 static uint32_t hash_of_name(const char *name)
 {
     uint32_t hash = (uint32_t)XXH3_64bits(name, strlen(name));
@@ -65,7 +67,11 @@ static void share_limit(struct policy_limit *limit)
     limit->flags |= LIMIT_SHARED;
     if (limit->kind != KIND_RATE)
         return;
-    limit->quantum = divide_up(limit->capacity, SHARE_QUANTA_MAX);
+    /* A slow bucket has fewer quanta, so that it can still be a pace. */
+    uint64_t refill_ns = divide_up((uint128)limit->capacity * limit->length_ns, limit->amount);
+    uint64_t most = (UINT64_C(1) << 62) / refill_ns - 1;
+    limit->quantum = divide_up(limit->capacity, most < QUANTA_LEAST ? SHARE_QUANTA_MAX
+                                                                    : MIN(most, SHARE_QUANTA_MAX));
     limit->elsewhere_step = divide_up(limit->capacity, ELSEWHERE_STEPS_MAX);
     uint64_t quanta = limit->capacity / limit->quantum;
     uint64_t ticks_per_unit = divide_up((uint128)quanta * limit->length_ns, limit->amount);
@@ -84,6 +90,27 @@ static void mark_plain_rate(struct policy_limit *limit)
     limit->burst_ticks = (uint64_t)burst_ticks;
     limit->share_per_tick = 1 / (double)limit->burst_ticks;
     limit->ns_per_tick = 1 / (double)limit->rate.ticks_per_ns;
+}
+
+static bool is_express_claim(const struct policy_limit *limit)
+{
+    return !(limit->flags & ~(LIMIT_SHARED | LIMIT_HOST_SCOPE)) && !limit->model.bytes &&
+           limit->spill == SPILL_REJECT && !limit->reserve_per_million &&
+           (limit->kind >= KIND_CONCURRENT ||
+            (limit->kind == KIND_WINDOW && limit->unit == UNIT_REQUESTS));
+}
+
+static void mark_express(struct policy_profile *profile)
+{
+    profile->is_express = true;
+    for (uint32_t at = 0; at < profile->count; at++) {
+        if (profile->limits[at].flags & LIMIT_PACE && !profile->express_pace)
+            profile->express_pace = (uint8_t)(at + 1);
+        else if (is_express_claim(&profile->limits[at]))
+            profile->express_claims |= 1U << at;
+        else
+            profile->is_express = false;
+    }
 }
 
 static policy_ref write_profile(struct writer *writer, struct config_limits limits,
@@ -107,6 +134,7 @@ static policy_ref write_profile(struct writer *writer, struct config_limits limi
         if (shape_is_plain_rate(&limits.items[at], shapes[at]))
             mark_plain_rate(&profile->limits[at]);
     }
+    mark_express(profile);
     policy_ref ref = writer_share(writer, profile, size, LINE_ALIGNMENT);
     g_aligned_free(profile);
     return ref;

@@ -230,9 +230,8 @@ void harvest_charge_rates(struct segment *segment, const struct key *key,
         claim_read(worker, &claim, false);
         claim.amount = limit->unit == UNIT_MONEY ? nanodollars : tokens;
         claim.forced = true;
-        if (claim.amount && claim_prepare(worker, &claim) && claim_take(worker, &claim) &&
-            claim_is_shared(&claim))
-            loan_confirm(worker, &claim);
+        if (claim.amount && claim_prepare(worker, &claim) && claim_take(worker, &claim))
+            claim_confirm(worker, &claim);
     }
     worker_leave(worker);
 }

@@ -30,6 +30,16 @@ static const char config[] =
     "channel = { limits = ( { concurrent = 3; }, { window = '9000 tokens/min'; } ); };"
     "global = { limits = ( { concurrent = 3; }, { quota = '1M/hour'; } ); };";
 
+/* The same counters, as far as an express call can take them. */
+static const char express_config[] =
+    "capacity = { ip = 1; token = 1; user = 600; pool = 1; channel = 2; global = 1; leases = 16; };"
+    "plans = ( { name = 'p'; limits = ( { concurrent = 3; }, { quota = '9000 tokens'; },"
+    "  { quota = '1M/hour'; }, { rate = '90/min'; }, { window = '8/min'; } ); } );"
+    "token = { limits = ( { rate = '8/min'; }, { concurrent = 3; } ); };"
+    "channel = { limits = ( { concurrent = 3; } ); };"
+    "global = { limits = ( { concurrent = 3; } ); };";
+
+static bool is_express;
 static unsigned stop_after, writes;
 static bool freezes;
 static char user[16];
@@ -51,7 +61,8 @@ static void use_a_lease(void)
     slotgate_request moved = {.channel = TEXT("second")};
     told->acquired = rig_acquire(&request, &lease) == SLOTGATE_OK;
     slotgate_update(rig.gate, &lease, TOKENS(300));
-    slotgate_reroute(rig.gate, &lease, &moved, NULL);
+    if (!is_express)
+        slotgate_reroute(rig.gate, &lease, &moved, NULL);
     told->settled = slotgate_settle(rig.gate, &lease, TOKENS(1100), 0) == SLOTGATE_OK;
 }
 
@@ -109,7 +120,7 @@ static uint64_t expect_quota_adds_up(void)
 {
     struct limit_state quota = rig_limit(TIER_USER, user, QUOTA);
     uint64_t used = quota.own.used + quota.spill.used;
-    EXPECT(quota.own.used == MIN(used, QUOTA_TOKENS));
+    EXPECT(quota.own.used == (is_express ? used : MIN(used, QUOTA_TOKENS)));
     return used;
 }
 
@@ -138,7 +149,7 @@ static void start_round(void)
 
 static void start(int mode)
 {
-    rig_start(config);
+    rig_start(is_express ? express_config : config);
     freezes = mode % 2;
     told = mmap(NULL, sizeof *told, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     request = (slotgate_request){.token = TEXT("sk"),
@@ -150,11 +161,12 @@ static void start(int mode)
 }
 
 /* Modes: killed or frozen; on a new key or one in use; and a frozen one thawed before or after its
- * lease has expired. */
+ * lease has expired. From 8 on, the same for an express call. */
 START_TEST(a_worker_stops_at_any_write)
 {
+    is_express = _i >= 8;
     start(_i);
-    bool is_new = _i / 2 % 2, expires = _i >= 4;
+    bool is_new = _i / 2 % 2, expires = _i / 4 % 2;
     for (stop_after = 1;; stop_after++) {
         start_round();
         uint64_t others = is_new ? 40 : 100;
@@ -188,21 +200,24 @@ START_TEST(a_worker_stops_at_any_write)
         if (victim < 0)
             break;
     }
-    ck_assert_uint_gt(stop_after, 100);
+    ck_assert_uint_gt(stop_after, is_express ? 50 : 100);
     printf("crash points: %u writes of a worker\n", stop_after - 1);
 }
 END_TEST
 
-/* Modes: killed, or frozen and thawed before or after the old segment has been emptied. */
+/* Modes: killed, or frozen and thawed before or after the old segment has been emptied. From 3 on,
+ * the same for an express call. */
 START_TEST(the_segment_moves_at_any_write)
 {
+    is_express = _i >= 3;
+    _i %= 3;
     start(_i > 0);
     unsigned stride = rig_effort(1) > 1 ? 1 : 7, moves = 0;
     for (stop_after = 1 + _i % stride;; stop_after += stride, moves++) {
         start_round();
         serve_another(60);
         pid_t victim = run_victim(use_a_lease);
-        rig_move(config);
+        rig_move(is_express ? express_config : config);
         serve_another(40);
         if (_i == 2)
             rig_tend();
@@ -257,8 +272,9 @@ SUITE(crash_points)
     rig_add_to(tests);
     tcase_add_loop_test(tests, a_worker_stops_at_any_write, 0, 4);
     tcase_add_loop_test(tests, a_worker_stops_at_any_write, 5, 6);
-    tcase_add_loop_test(tests, a_worker_stops_at_any_write, 7, 8);
-    tcase_add_loop_test(tests, the_segment_moves_at_any_write, 0, 3);
+    tcase_add_loop_test(tests, a_worker_stops_at_any_write, 7, 10);
+    tcase_add_loop_test(tests, a_worker_stops_at_any_write, 13, 14);
+    tcase_add_loop_test(tests, the_segment_moves_at_any_write, 0, 6);
     tcase_add_test(tests, the_keeper_is_killed_at_any_write);
 }
 

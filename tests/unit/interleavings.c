@@ -131,7 +131,7 @@ START_TEST(racing_checks_admit_exactly_the_limit)
     slotgate_request request = request_of(0);
     for (seed = 0; seed < rig_effort(12); seed++) {
         rig_advance(7200 * SECOND);
-        rig.samples = seed % 5 == 0;
+        rig.is_never_express = seed % 5 == 0;
         if (seed % 3 == 0)
             sweep();
         perform(check_three_times, sweep);
@@ -212,6 +212,36 @@ START_TEST(racing_leases_keep_seats_and_budgets_exact)
 }
 END_TEST
 
+/* A first lease makes the counters, so that the racers' calls are express. */
+START_TEST(racing_express_leases_keep_seats_and_budgets_exact)
+{
+    start("ip = { limits = ( { rate = '9/day'; }, { concurrent = 2; } ); };"
+          "user = { limits = ( { quota = '350 tokens/hour'; }, { quota = '4/hour'; }, { window = "
+          "'9/hour'; } ); };");
+    slotgate_request request = request_of(1);
+    slotgate_lease lease;
+    for (seed = 0; seed < rig_effort(24); seed++) {
+        rig_advance(2 * DAY - rig.unix_ns % (3600 * SECOND));
+        for (int call = 0; call < 2; call++) {
+            EXPECT(rig_acquire(&request, &lease) == SLOTGATE_OK);
+            slotgate_cancel(rig.gate, &lease);
+            rig_advance(call ? 0 : 2 * DAY);
+        }
+        perform(use_two_leases, book_and_sweep);
+        rig_advance(SECOND);
+        rig_tend();
+        struct limit_state quota = rig_limit(TIER_USER, user, 0);
+        uint64_t admitted = sum(stage->admitted);
+        EXPECT(admitted >= 1 && admitted <= 3 && stage->most_seated <= 2);
+        EXPECT(quota.own.used == sum(stage->tokens) && quota.own.held == 0);
+        EXPECT(rig_limit(TIER_USER, user, 1).own.used == admitted + 1);
+        EXPECT(rig_limit(TIER_USER, user, 2).own.used == admitted + 1);
+        EXPECT(rig_limit(TIER_IP, "192.0.2.1", 0).own.used == admitted + 1);
+        EXPECT(rig_limit(TIER_IP, "192.0.2.1", 1).own.used == 0);
+    }
+}
+END_TEST
+
 static void pause_check(void)
 {
     if (stage->steps_left-- == 0) {
@@ -287,6 +317,7 @@ SUITE(interleavings)
     tcase_add_loop_test(tests, a_charge_on_an_idle_key_is_never_swept_away, 0, 2);
     tcase_add_loop_test(tests, a_check_that_loses_a_race_gives_back_its_rates, 0, 2);
     tcase_add_test(tests, racing_leases_keep_seats_and_budgets_exact);
+    tcase_add_test(tests, racing_express_leases_keep_seats_and_budgets_exact);
 }
 
 #endif

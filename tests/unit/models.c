@@ -36,7 +36,7 @@ static void start(const char *kind, uint64_t amount, const char *unit, uint64_t 
                         "user = { limits = ( { %s = '%" PRIu64 " %s/%" PRIu64 "ms'; %s } ); };",
                         kind, amount, unit, length_ms, burst ? more : "");
     rig_start(config);
-    rig.samples = amount % 2;
+    rig.is_never_express = amount % 2;
 }
 
 /* The model keeps the bucket's content, in units of 1/length. */

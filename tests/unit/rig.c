@@ -84,7 +84,8 @@ void rig_set_clocks(void)
     struct worker *worker = gate_enter(rig.gate);
     clock_set(&worker->clock, rig.now, rig.unix_ns);
     worker->plain_sampler = worker->notable_sampler =
-        (struct sampler){.countdown = rig.samples ? 0 : UINT32_MAX, .sampled_at = rig.now};
+        (struct sampler){.countdown = UINT32_MAX, .sampled_at = rig.now};
+    worker->has_lanes &= !rig.is_never_express;
     rig.segment->header->heartbeat_ns = rig.now;
 }
 

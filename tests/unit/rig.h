@@ -19,7 +19,7 @@ struct rig {
     struct segment *segment;
     slotgate *gate; /* a worker's, not the daemon's */
     uint64_t now, unix_ns;
-    bool samples; /* every decision is sampled, as at a slow pace, and so none is express */
+    bool is_never_express;
     slotgate_decision decision;
     struct {
         uint64_t leases, estimated, tokens;
