@@ -133,7 +133,7 @@ static uint64_t reset_seconds(const slotgate_decision *decision)
 
 /* --- Values. Each is written backwards from `end`, and returns where it begins. --- */
 
-static char *prepend_integer(char *end, uint64_t number)
+__attribute__((noinline)) static char *prepend_integer(char *end, uint64_t number)
 {
     static const char pairs[] = "00010203040506070809101112131415161718192021222324"
                                 "25262728293031323334353637383940414243444546474849"
@@ -145,7 +145,7 @@ static char *prepend_integer(char *end, uint64_t number)
 }
 
 /* Cents always, and finer digits where there are any. */
-static char *prepend_dollars(char *end, uint64_t nanodollars)
+__attribute__((noinline)) static char *prepend_dollars(char *end, uint64_t nanodollars)
 {
     /* The leading 1 keeps the fraction's zeros, and then makes way for the point. */
     uint64_t fraction = NANODOLLARS_PER_DOLLAR + nanodollars % NANODOLLARS_PER_DOLLAR;
@@ -162,7 +162,7 @@ static char *prepend_amount(char *end, uint64_t amount, unsigned unit)
 }
 
 /* The caller chose the name, so percent-encoding keeps it from ending the header. */
-static char *prepend_model(char *end, slotgate_text model)
+__attribute__((noinline)) static char *prepend_model(char *end, slotgate_text model)
 {
     static const char digits[] = "0123456789ABCDEF";
     for (size_t i = model.size < MODEL_SHOWN_MAX ? model.size : MODEL_SHOWN_MAX; i-- > 0;) {
