@@ -188,7 +188,8 @@ bool attachment_is_replaced(const struct attachment *attachment, const char *soc
 
 int attachment_refresh(const struct attachment *attachment, struct worker *worker)
 {
-    uint32_t serial = atomic_load(&attachment->header->policy_serial);
+    uint32_t serial = atomic_load(attachment->in_daemon ? &attachment->policy_serial
+                                                        : &attachment->header->policy_serial);
     if (!worker->policy || (int32_t)(serial - worker->policy->serial) > 0) {
         const struct policy *policy = map_policy(attachment);
         if (policy && policy->geometry.file_id != attachment->file_id) {
@@ -247,6 +248,7 @@ static void sit_at(struct attachment *attachment, struct worker *worker, uint32_
     worker->header = header;
     worker->record = &header->workers[index];
     worker->backed_bytes = &attachment->backed_bytes;
+    worker->revision_in_force = attachment->in_daemon ? &attachment->revision : &header->revision;
     worker_leave(worker);
     atomic_store(&worker->record->in_daemon, attachment->in_daemon);
 }

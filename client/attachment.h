@@ -10,6 +10,7 @@ struct attachment {
     struct segment_header *header;
     uint64_t segment_id, file_id, mapped_bytes;
     _Atomic uint64_t backed_bytes; /* workers trust the segment's refs, so theirs is all of it */
+    _Atomic uint32_t revision, policy_serial; /* the daemon believes these, and not the header's */
     ino_t inode;
     uid_t owner;
     bool in_daemon;

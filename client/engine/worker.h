@@ -44,6 +44,7 @@ struct worker {
     struct worker_record *record;
     const struct policy *policy;
     const _Atomic uint64_t *backed_bytes;
+    const _Atomic uint32_t *revision_in_force; /* the header's, or the daemon's own copy */
     uint64_t now;
     uint64_t trip_began;    /* in a cluster, once the call has waited for the daemon; else 0 */
     uint64_t plain_binding; /* of a live key with no entry and no memory; for the wary, of none */
@@ -107,18 +108,17 @@ static inline bool worker_is_due_to_probe(const struct worker *worker)
            worker->now >= atomic_load(&worker->header->heartbeat_ns) + 2 * NS_PER_SECOND;
 }
 
-/* Whether a later policy has come into force since the call began. The daemon takes no one's word
- * for that. */
+/* Whether a later policy has come into force since the call began. */
 static inline bool worker_is_behind(const struct worker *worker)
 {
-    uint32_t ahead = (atomic_load(&worker->header->revision) - worker->revision) & REVISION_MASK;
-    return ahead && ahead < REVISION_MASK / 2 && !worker->wary;
+    uint32_t ahead = (atomic_load(worker->revision_in_force) - worker->revision) & REVISION_MASK;
+    return ahead && ahead < REVISION_MASK / 2;
 }
 
 /* After a call's last write: whether it may be missing from the segment that replaces this one. */
 static inline bool worker_is_sealed_out(const struct worker *worker)
 {
-    return unlikely(atomic_load(&worker->header->move_stage) >= MOVE_SEALED);
+    return unlikely(atomic_load(&worker->header->move_stage) >= MOVE_SEALED) && !worker->wary;
 }
 
 static inline uint64_t worker_unix_ns(const struct worker *worker)

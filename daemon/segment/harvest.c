@@ -178,7 +178,7 @@ int harvest_consume(struct segment *segment, const slotgate_request *request,
     call.cost_nanodollars = usage->has_cost ? usage->cost_nanodollars : 0;
     uint64_t claimed = call.worker->record->leases_claimed;
     int result = usage_to_counts(usage, &call.counts);
-    if (result == 0 && (result = call_decide(&call)) == 0)
+    if (result == 0 && (result = segment_decide(segment, &call)) == 0)
         *serial = call.lease.record->serial;
     segment->harvest_watch.claimed += call.worker->record->leases_claimed - claimed;
     worker_leave(call.worker);

@@ -121,6 +121,8 @@ void segment_write_header(struct segment *segment)
     /* Outside a cluster nothing lapses. On joining one, everything has. */
     if (policy->is_in_cluster == (header->loans_until_ns == UINT64_MAX))
         header->loans_until_ns = policy->is_in_cluster ? 0 : UINT64_MAX;
+    gate_attachment(segment->gate)->policy_serial = policy->serial;
+    gate_attachment(segment->gate)->revision = policy->revision;
     if (header->policy_serial != policy->serial || header->revision != policy->revision) {
         header->policy_serial = policy->serial;
         header->revision = policy->revision;

@@ -12,6 +12,7 @@ struct lease_watch {
     bool busy;
 };
 
+struct call;
 struct keeper;
 
 struct segment {
@@ -45,6 +46,9 @@ bool segment_open_gate(struct segment *segment, GError **error);
 
 /* This thread's worker, with no hazard set. It waits out a lack of descriptors or memory. */
 struct worker *segment_worker(struct segment *segment);
+
+/* As call_decide, but it starts over if the policy changes under the call. */
+int segment_decide(struct segment *segment, struct call *call);
 
 /* Writes what the header says of the policy, if that differs. The caller has the room lock. */
 void segment_write_header(struct segment *segment);

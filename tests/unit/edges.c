@@ -1,6 +1,7 @@
 /* What the engine does when room runs out, and when calls or changes overlap. */
 #include "client/engine/table.h"
 #include "client/gate.h"
+#include "daemon/segment/state.h"
 #include "tests/unit/policy_fixture.h"
 #include "tests/unit/rig.h"
 #include "tests/unit/stepper.h"
@@ -250,9 +251,39 @@ END_TEST
 
 #endif
 
+/* Any worker can write the header, so the daemon's own calls go by none of it. */
+START_TEST(the_daemon_decides_whatever_the_header_says)
+{
+    rig_start("user = { limits = ( { rate = '2/day'; } ); };");
+    slotgate *own = segment_gate(rig.segment);
+    slotgate_request request = {.user = TEXT("ann")};
+    rig.segment->header->move_stage = MOVE_DONE;
+    rig.segment->header->revision += 5;
+    rig.segment->header->policy_serial += 5;
+    for (int call = 0; call < 3; call++)
+        ck_assert_int_eq(slotgate_check(own, &request, NULL),
+                         call < 2 ? SLOTGATE_OK : SLOTGATE_RATE);
+}
+END_TEST
+
+/* A call that is under way during a reload must not take a bucket back to its old rate. */
+START_TEST(the_daemon_knows_when_a_reload_has_overtaken_it)
+{
+    rig_start("user = { limits = ( { rate = '1/day'; } ); };");
+    slotgate_request request = {.user = TEXT("ann")};
+    ck_assert_int_eq(rig_check(&request), SLOTGATE_OK);
+    struct worker behind = *segment_worker(rig.segment);
+    ck_assert(!worker_is_behind(&behind));
+    segment_revise(rig.segment);
+    ck_assert(worker_is_behind(&behind));
+}
+END_TEST
+
 SUITE(edges)
 {
     rig_add_to(tests);
+    tcase_add_test(tests, the_daemon_decides_whatever_the_header_says);
+    tcase_add_test(tests, the_daemon_knows_when_a_reload_has_overtaken_it);
     tcase_add_test(tests, a_shadow_limit_refuses_no_one_when_its_tier_is_full);
     tcase_add_test(tests, models_past_the_room_share_one_counter);
     tcase_add_test(tests, a_flood_of_models_leaves_room_for_one_with_a_cost);
