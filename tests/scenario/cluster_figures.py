@@ -18,7 +18,7 @@ from cluster_trials import (
     run_healthy,
 )
 from harness import race
-from harness.load import PATTERNS
+from harness.load import PATTERNS, Case
 from policies import limited
 
 QUIET_KEYS = 100_000
@@ -47,9 +47,10 @@ def peak_of(trials):
 
 
 def utilisation():
-    alone, shared = run_healthy(30, patterns=["even"], alone=True), run_healthy(30)
+    cases = [*CASES, Case("window", "tokens", "lease", 500)]
+    alone, shared = run_healthy(30, cases, ["even"], alone=True), run_healthy(30, cases)
     heading("Limit", "One host", *PATTERNS, "Peak")
-    for case, single in zip(CASES, alone, strict=True):
+    for case, single in zip(cases, alone, strict=True):
         trials = [trial for trial in shared if trial.case == case]
         row(case, *(f"{t.utilisation():.1%}" for t in [single, *trials]), f"{peak_of(trials):.1%}")
     return not any(trial.is_over() for trial in shared)

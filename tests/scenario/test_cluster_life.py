@@ -210,8 +210,14 @@ def test_a_lost_host_keeps_its_loan_until_it_is_dropped(cluster):
 
 @pytest.mark.parametrize("is_settled", [True, False])
 def test_a_first_call_spills_what_other_hosts_have_left_no_room_for(cluster, is_settled):
-    cluster.start(limited("user", 'quota = "1000 tokens"; when_spent = "overage"; overage_ceiling = "200 tokens";'))
+    cluster.start(
+        limited(
+            "user", 'quota = "1000 tokens"; when_spent = "overage"; overage_ceiling = "200 tokens";'
+        )
+    )
     first, second, _ = cluster.workers()
-    assert spend(first, 600, user="ann") if is_settled else first.acquire(user="ann", input_tokens=600)
+    assert (
+        spend(first, 600, user="ann") if is_settled else first.acquire(user="ann", input_tokens=600)
+    )
     assert spend(second, 600, user="ann")
     assert second.acquire(user="ann", input_tokens=1).reason == "quota"
