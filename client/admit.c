@@ -38,7 +38,7 @@ static void discard_lease(struct worker *worker, uint64_t serial)
 {
     struct lease lease;
     if (lease_find(worker, serial, &lease) && lease.state.owner == worker->identity &&
-        (lease.state.phase == PHASE_OPENING || lease.state.phase == PHASE_OPEN))
+        lease.state.phase == PHASE_OPEN)
         lease_abort(worker, &lease, lease.state.hold_count);
 }
 
@@ -170,22 +170,32 @@ int slotgate_acquire(slotgate *gate, const slotgate_request *request, slotgate_d
     return SLOTGATE_OK;
 }
 
-/* The new channel's holds go in a record of their own, so that each step is safe against a kill.
- * The call's hazards still guard the new channel. */
-static int move_lease(struct call *call, struct ticket *ticket)
+/* Books the lease to the channel of the record `new_serial`, and gives back the old channel's
+ * holds. If the lease has ended, it ends that record instead, and fails. It may be done twice. */
+static bool leave_channel(struct worker *worker, const struct ticket *ticket, uint64_t new_serial)
 {
-    struct worker *worker = call->worker;
-    uint64_t new_serial = call->lease.serial;
     struct lease lease;
+    segment_ref channel =
+        lease_find(worker, new_serial, &lease) ? *lease_key(lease.record, TIER_CHANNEL) : 0;
     bool is_open = ticket_find(worker, ticket, ticket->serial, &lease);
     if (is_open) {
-        struct key_slot *channel = call->parties[ROLE_CHANNEL].slot;
-        atomic_store(lease_key(lease.record, TIER_CHANNEL),
-                     channel ? worker_ref(worker, channel) : 0);
+        atomic_store(lease_key(lease.record, TIER_CHANNEL), channel);
         lease_drop_tier(worker, &lease, TIER_CHANNEL);
     }
     uint64_t spare_serial = is_open ? ticket->channel_serial : new_serial;
     ticket_end_record(worker, ticket, spare_serial, &(struct lease_usage){0});
+    return is_open;
+}
+
+/* The new channel's holds go in a record of their own, so that each step is safe against a kill. */
+static int move_lease(slotgate *gate, struct call *call, struct ticket *ticket)
+{
+    uint64_t new_serial = call->lease.serial;
+    bool is_open;
+    while (is_open = leave_channel(call->worker, ticket, new_serial),
+           worker_is_sealed_out(call->worker))
+        if (!gate_enter_slowly(gate))
+            return SLOTGATE_ERROR_NO_SEGMENT;
     if (!is_open)
         return ticket_closed_error();
     ticket->channel_serial = new_serial;
@@ -229,7 +239,7 @@ int slotgate_reroute(slotgate *gate, slotgate_lease *lease, const slotgate_reque
     call_start(&call, worker, &leased, CALL_REROUTE);
     call.avoided_channel = ticket->channel_tag;
     if ((result = decide(gate, &call)) == 0)
-        result = move_lease(&call, ticket);
+        result = move_lease(gate, &call, ticket);
     conclude(&call, result, decision);
     if (decision)
         decision->model = decision->original_model =

@@ -3,6 +3,7 @@
 
 #include "client/engine/hold.h"
 #include "client/engine/lease.h"
+#include "daemon/segment/reap.h"
 #include "daemon/segment/room.h"
 #include "daemon/segment/subject.h"
 
@@ -141,8 +142,8 @@ static bool copy_slot(struct copy *copy, enum tier tier, struct key_slot *old)
     *place_of(copy, old) = worker_ref(copy->to, slot);
     put(copy, &slot->rate, &old->rate, sizeof slot->rate);
     put(copy, &slot->rate_length, &old->rate_length, sizeof slot->rate_length);
-    if (binding & BINDING_REMEMBERS)
-        slot->binding |= BINDING_REMEMBERS;
+    /* As after a reload, it is of an earlier revision. */
+    slot->binding = (binding & ~(uint64_t)BINDING_CONDEMNED) | (slot->binding & BINDING_REMEMBERS);
     bool copied = copy_name(copy, tier, old, slot);
     unsigned steps = 0;
     for (struct cell *cell = NULL;
@@ -259,6 +260,16 @@ static void copy_header(struct copy *copy)
     header->exchanges = old->exchanges;
 }
 
+/* Their calls are made again, and open others. */
+static void abort_unopened_leases(struct copy *copy)
+{
+    struct lease lease;
+    for (uint64_t index = 0; reap_next_lease(copy->to, &index, UINT64_MAX, &lease);)
+        if (lease.state.phase == PHASE_CLAIMED || lease.state.phase == PHASE_OPENING)
+            lease_abort(copy->to, &lease,
+                        lease.state.phase == PHASE_OPENING ? lease.state.hold_count : 0);
+}
+
 /* A call that was stopped before it had marked its cell is made again, and marks it then. */
 void copy_finish(struct copy *copy)
 {
@@ -267,5 +278,6 @@ void copy_finish(struct copy *copy)
         for (uint32_t i = 0; i < pool_extent_count(pool); i++)
             copy_marks(copy, tier, &pool->extents[i]);
     }
+    abort_unopened_leases(copy);
     copy_header(copy);
 }

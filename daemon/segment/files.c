@@ -10,7 +10,7 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-/* A segment that is being filled, to replace the one without it. */
+/* A segment that is being filled, to replace the one without it; and then the one it replaced. */
 #define NEXT_SUFFIX ".next"
 
 enum { NAME_LENGTH_MAX = 200, DERIVED_DIGITS = 12, MIB = 1 << 20 };
@@ -109,29 +109,42 @@ static bool refuse_adoption(const struct segment *segment, const char *fault, GE
     return false;
 }
 
-static bool rename_next(const struct segment *segment, const char *suffix, GError **error)
+static bool rename_next(const struct segment *segment, const char *suffix, unsigned flags,
+                        GError **error)
 {
     g_autofree char *next = g_strconcat(segment->path, NEXT_SUFFIX, suffix, NULL);
     g_autofree char *path = g_strconcat(segment->path, suffix, NULL);
-    return rename(next, path) == 0 || (*suffix && errno == ENOENT) || fail(error, "replace", path);
+    return renameat2(AT_FDCWD, next, AT_FDCWD, path, flags) == 0 || (*suffix && errno == ENOENT) ||
+           fail(error, "replace", path);
 }
 
-/* The segment goes last, so that it shows whether the policy has gone too. */
+/* The segment goes last, so that it shows whether the policy has gone too. The old one keeps a
+ * name, so that a later daemon can still empty it. */
 bool files_promote_next(const struct segment *segment, GError **error)
 {
-    return rename_next(segment, POLICY_SUFFIX, error) && rename_next(segment, "", error);
+    return rename_next(segment, POLICY_SUFFIX, 0, error) &&
+           rename_next(segment, "", RENAME_EXCHANGE, error);
 }
 
-void files_remove_next(const struct segment *segment)
+/* Workers keep an old segment mapped, so only a hole gives its memory back. Its first page says
+ * that it has moved. */
+void files_remove_next(struct segment *segment)
 {
     g_autofree char *path = g_strconcat(segment->path, NEXT_SUFFIX, NULL);
     g_autofree char *policy_path = g_strconcat(path, POLICY_SUFFIX, NULL);
+    int file = open_own(path, 0, NULL);
+    if (file >= 0) {
+        fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, sysconf(_SC_PAGESIZE),
+                  lseek(file, 0, SEEK_END));
+        close(file);
+    }
     unlink(path);
     unlink(policy_path);
+    segment->has_left_file = false;
 }
 
 /* Finishes or undoes the move of a daemon that was killed. */
-static bool clear_up_move(const struct segment *segment, GError **error)
+static bool clear_up_move(struct segment *segment, GError **error)
 {
     g_autofree char *next_path = g_strconcat(segment->path, NEXT_SUFFIX, NULL);
     uint32_t stage = MOVE_NONE;
@@ -142,8 +155,8 @@ static bool clear_up_move(const struct segment *segment, GError **error)
         stage == MOVE_DONE;
     close(file);
     close(next);
-    if (is_done)
-        return files_promote_next(segment, error);
+    if (is_done && !files_promote_next(segment, error))
+        return false;
     files_remove_next(segment);
     return true;
 }
@@ -204,16 +217,6 @@ bool files_open_next(struct segment *next, GError **error)
     next->workers_file = fcntl(next->predecessor->workers_file, F_DUPFD_CLOEXEC, 0);
     return (next->workers_file >= 0 || fail(error, "create", next->path)) &&
            (next->file = create_unnamed(next, 0660, error)) >= 0;
-}
-
-/* Workers keep it mapped, so only this gives its memory back. The first page says that it has
- * moved. */
-void files_empty_left(struct segment *segment)
-{
-    fallocate(segment->left_file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, sysconf(_SC_PAGESIZE),
-              lseek(segment->left_file, 0, SEEK_END));
-    close(segment->left_file);
-    segment->left_file = -1;
 }
 
 static bool allocate(int file, uint64_t bytes, uint64_t bytes_to_leave, GError **error)

@@ -19,9 +19,9 @@ bool files_announce(struct segment *segment, GError **error);
 /* A path that opens the descriptor's file anew. Free it. */
 char *files_path_of(int file);
 
-/* For a move: the new segment has a name of its own until it takes the old one's. */
+/* For a move: the new segment has a name of its own until the two exchange names. */
 bool files_open_next(struct segment *next, GError **error);
 bool files_name_next(struct segment *next, GError **error);
 bool files_promote_next(const struct segment *segment, GError **error);
-void files_remove_next(const struct segment *segment);
-void files_empty_left(struct segment *segment);
+/* Removes a copy that was not finished, or the segment that has been left. */
+void files_remove_next(struct segment *segment);

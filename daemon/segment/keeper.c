@@ -118,8 +118,8 @@ void keeper_round(struct keeper *keeper)
     struct segment *segment = keeper->segment;
     struct worker *worker = segment_worker(segment);
     beat(keeper, worker);
-    if (segment->left_file >= 0 && worker->now >= segment->left_at + LEFT_SEGMENT_STAYS_NS)
-        files_empty_left(segment);
+    if (segment->has_left_file && worker->now >= segment->left_at + LEFT_SEGMENT_STAYS_NS)
+        files_remove_next(segment);
     if (worker->now >= keeper->probe_at) {
         keeper->probe_at = worker->now + PROBE_INTERVAL_NS;
         reap_workers(segment);

@@ -5,6 +5,7 @@
 
 #include "client/engine/lease.h"
 #include "daemon/log.h"
+#include "daemon/segment/carry.h"
 #include "daemon/segment/copy.h"
 #include "daemon/segment/files.h"
 #include "daemon/segment/room.h"
@@ -71,6 +72,8 @@ static bool stop_and_copy(struct segment *segment, struct segment *next, struct 
 /* The second pass leaves less for the pause. */
 static bool fill(struct segment *segment, struct segment *next, GError **error)
 {
+    next->policy->revision = segment->policy->revision;
+    segment_revise(next);
     struct copy *copy = copy_new(segment, next);
     bool has_changed;
     bool filled = copy_pass(copy, &has_changed, error) && files_name_next(next, error) &&
@@ -100,11 +103,11 @@ static bool take_over(struct segment *segment, struct segment *next, GError **er
     g_clear_pointer(&next->gate, slotgate_close);
     EXCHANGE(struct policy *, policy);
     EXCHANGE(int, policy_file);
-    segment->left_file = segment->file;
-    segment->file = next->file;
-    next->file = -1;
+    EXCHANGE(int, file);
     if (!segment_open_gate(segment, error))
         return false;
+    carry_rates(segment_worker(segment), next->policy);
+    segment->has_left_file = true;
     segment->left_at = segment_worker(segment)->now;
     return true;
 }
@@ -116,11 +119,12 @@ bool move_segment(struct segment *segment, const struct policy *policy,
     struct segment *next = segment_open_next(segment, error);
     bool moved = next && segment_publish(next, policy, &all, error) && fill(segment, next, error);
     /* Once workers have been sent across, only the next start can finish the move. */
-    if (!moved && segment->header->move_stage != MOVE_DONE) {
-        files_remove_next(segment);
+    bool is_given_up = !moved && segment->header->move_stage != MOVE_DONE;
+    if (is_given_up)
         segment_write_header(segment);
-    }
     moved = moved && take_over(segment, next, error);
     segment_close(next);
+    if (is_given_up)
+        files_remove_next(segment);
     return moved;
 }

@@ -16,8 +16,7 @@ static struct segment *new_segment(gid_t group)
 {
     struct segment *segment = g_new0(struct segment, 1);
     segment->group = group;
-    segment->lock_file = segment->file = segment->policy_file = -1;
-    segment->workers_file = segment->left_file = -1;
+    segment->lock_file = segment->file = segment->policy_file = segment->workers_file = -1;
     g_mutex_init(&segment->room_lock);
     g_mutex_init(&segment->reap_lock);
     segment->keeper = keeper_new(segment);
@@ -56,11 +55,13 @@ void segment_close(struct segment *segment)
         return;
     keeper_free(segment->keeper);
     slotgate_close(segment->gate);
+    if (segment->has_left_file)
+        files_remove_next(segment);
     segment_drop_retired(segment);
     if (segment->policy)
         munmap(segment->policy, segment->policy->size);
     const int files[] = {segment->file, segment->policy_file, segment->workers_file,
-                         segment->left_file, segment->lock_file};
+                         segment->lock_file};
     for (size_t i = 0; i < G_N_ELEMENTS(files); i++)
         if (files[i] >= 0)
             close(files[i]);

@@ -21,7 +21,7 @@ struct segment {
     int lock_file, file, policy_file, workers_file;
     bool adopted;
     const struct segment *predecessor; /* while it is being filled from that one */
-    int left_file;                     /* that it was moved out of, until the keeper empties it */
+    bool has_left_file;                /* that it was moved out of, until the keeper removes it */
     uint64_t left_at;
     slotgate *gate;
     struct segment_header *header;

@@ -1,5 +1,6 @@
 """A daemon of another capacity or layout moves the segment, and workers follow with nothing lost."""
 
+import os
 import random
 import re
 import signal
@@ -7,6 +8,7 @@ import struct
 import time
 from pathlib import Path
 
+import pytest
 from harness import eventually
 from harness.programs import program
 from policies import KINDS, REASONS, admitted, books, limit, limited, tokens, used_and_held
@@ -70,6 +72,33 @@ def test_a_smaller_capacity_keeps_every_live_key_and_frees_the_memory(daemon):
     assert worker.check(user="u{n}", repeat=3000).results == {"quota": 3000}
 
 
+def test_a_changed_rate_runs_from_the_move(daemon):
+    def config(own, listed):
+        key = f'{{ key = "bob"; limits = ( {{ rate = "{listed}/hour"; burst = 9; }} ); }}'
+        return (
+            f'user = {{ limits = ( {{ rate = "{own}/hour"; burst = 9; }} ); keys = ( {key} ); }};'
+        )
+
+    worker = daemon.start(config(9, 9) + SMALL).worker()
+    assert worker.check(user="ann", requests=9) and worker.check(user="bob", requests=9)
+    daemon.restart(config("9M", 10) + LARGE)
+    time.sleep(0.02)
+    assert moves(daemon) == 1
+    assert worker.check(user="ann", requests=9) and not worker.check(user="bob")
+
+
+@pytest.mark.parametrize("end", ["stop", "kill"])
+def test_the_old_memory_is_freed_even_if_the_daemon_ends_at_once(daemon, end):
+    worker = daemon.start(BUDGETS + LARGE).worker()
+    assert worker.check(user="ann")
+    with open(segment_of(daemon), "rb") as old:
+        daemon.restart(BUDGETS + SMALL)
+        getattr(daemon, end)()
+        daemon.start()
+        assert os.fstat(old.fileno()).st_blocks * 512 < 1 << 20
+    assert worker.check(user="ann") and used_and_held(daemon, "user")[2] == (2, 0)
+
+
 def test_only_another_layout_or_size_is_moved(daemon):
     worker = daemon.start(BUDGETS + SMALL).worker()
     assert worker.check(user="ann")
@@ -118,6 +147,7 @@ def test_nothing_is_lost_under_load_even_if_the_daemon_is_killed_on_the_way(daem
     assert {usage[0] for usage in usages} == {(0, 0)}
     assert [sum(usage[1][side] for usage in usages) for side in (0, 1)] == [3 * leases, 0]
     assert 0 <= sum(usage[2][0] for usage in usages) - checks - leases <= 6 * len(workers)
+    daemon.stop()
     assert sorted(file.suffix for file in daemon.segment_files()) == [
         "",
         ".lock",

@@ -66,6 +66,14 @@ static void use_a_lease(void)
     told->settled = slotgate_settle(rig.gate, &lease, TOKENS(1100), 0) == SLOTGATE_OK;
 }
 
+/* A worker that has gone would have its leftovers cleared as a dead one's. */
+static void use_a_lease_and_stay(void)
+{
+    use_a_lease();
+    if (writes >= stop_after)
+        (void)raise(SIGSTOP);
+}
+
 static void be_the_keeper(void)
 {
     for (int round = 0; round < 2; round++)
@@ -94,8 +102,8 @@ static void thaw(pid_t victim)
 {
     int status = 0;
     if (victim > 0 && kill(victim, SIGCONT) == 0)
-        waitpid(victim, &status, 0);
-    EXPECT(status == 0);
+        waitpid(victim, &status, WUNTRACED);
+    EXPECT(status == 0 || WIFSTOPPED(status));
 }
 
 static void serve_another(uint64_t tokens)
@@ -212,17 +220,21 @@ START_TEST(the_segment_moves_at_any_write)
     is_express = _i >= 3;
     _i %= 3;
     start(_i > 0);
-    unsigned stride = rig_effort(1) > 1 ? 1 : 7, moves = 0;
+    unsigned stride = rig_effort(1) > 1 ? 1 : 5, moves = 0;
     for (stop_after = 1 + _i % stride;; stop_after += stride, moves++) {
         start_round();
         serve_another(60);
-        pid_t victim = run_victim(use_a_lease);
+        pid_t victim = run_victim(use_a_lease_and_stay);
         rig_move(is_express ? express_config : config);
         serve_another(40);
         if (_i == 2)
             rig_tend();
         thaw(victim);
         rig_tend();
+        expect_nothing_held();
+        /* The channel that the lease has left keeps at most the estimate. */
+        EXPECT(!freezes || is_express || rig_limit(TIER_CHANNEL, "first", 1).own.used <= 600);
+        thaw(victim);
         rig_advance(6 * SECOND);
         rig_tend();
 
