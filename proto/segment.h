@@ -52,6 +52,8 @@ struct key_slot {
 /* The shape of the cell that holds what a key remembers. */
 enum { SHAPE_MEMORY = KIND_COUNT };
 
+#define TERM_FINISHED (UINT64_C(1) << 63)
+
 /* One counter of one key. */
 struct cell {
     shared_word word; /* a bucket, a window's open entry, or a quota's tally of usage */
@@ -77,7 +79,9 @@ struct cell {
             /* A tally of seats or of holds. Request quotas hold nothing, and keep their last closed
              * period here until the ledger has it. */
             shared_word held;
-            _Atomic uint64_t term;  /* a quota that spills: its limit. Overage: its multiplier. */
+            /* A quota that spills: its limit. Overage: its multiplier. Any other: TERM_FINISHED and
+             * a hold whose every step is marked done. */
+            _Atomic uint64_t term;
             _Atomic uint64_t moved; /* a label, then the time that its period now ends */
         } quota;
         struct {

@@ -127,7 +127,7 @@ static bool write_lease(struct call *call, struct claim **order, size_t count)
             claim_write_hold(call->worker, order[i], hold,
                              (uint8_t)lease_generation_of(cursor.record->serial));
     }
-    lease_leave_claimed(&call->lease, PHASE_OPENING);
+    lease_begin_opening(&call->lease, hold_count);
     return true;
 }
 

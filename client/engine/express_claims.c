@@ -126,7 +126,7 @@ ALWAYS_INLINE uint64_t read_counter(const struct worker *worker, struct express_
         return claim->reading.used;
     }
     uint128 held = word_load(&cell->quota.held);
-    hold_prefetch_last(worker, held);
+    hold_prefetch_last(worker, cell, held);
     if (limit->kind == KIND_CONCURRENT)
         return tally_value(held);
     uint128 used = word_load(&cell->word);
@@ -160,7 +160,7 @@ ALWAYS_INLINE bool weigh(struct worker *worker, struct express_claims *claims,
         return false;
     claim->used += taken + claim->amount;
     if (claims->grant && (is_seat || limit->unit != UNIT_REQUESTS)) {
-        claim->hold = &claims->lease.record->holds[claims->lease.state.hold_count++];
+        claim->hold = &claims->lease.record->holds[claims->hold_count++];
         hold_write(claim->hold, worker_ref(worker, claim->cell), claims->lease.state.generation,
                    claim->amount, claim->label, limit, key->tier, 0);
     }
@@ -188,7 +188,7 @@ ALWAYS_INLINE bool weigh_key(struct worker *worker, struct express_claims *claim
 void express_drop_claims(struct express_claims *claims)
 {
     if (claims->grant)
-        lease_leave_claimed(&claims->lease, PHASE_FREE);
+        lease_leave_claimed(&claims->lease, PHASE_FREE, 0);
 }
 
 bool express_weigh_claims(struct worker *worker, struct express_claims *claims)
@@ -199,7 +199,7 @@ bool express_weigh_claims(struct worker *worker, struct express_claims *claims)
     if (unlikely(!guard(worker, claims, model ? model->tag : 0)))
         return false;
     bool fits = !claims->grant || start_record(worker, claims, model);
-    claims->count = 0;
+    claims->count = claims->hold_count = 0;
     for (size_t i = 0; fits && i < claims->key_count; i++)
         fits = weigh_key(worker, claims, &claims->keys[i], &amounts);
     if (unlikely(!fits))
@@ -250,7 +250,7 @@ bool express_take_claims(struct worker *worker, struct express_claims *claims)
     size_t taken = 0;
     bool holds = true;
     if (claims->grant)
-        lease_leave_claimed(&claims->lease, PHASE_OPENING);
+        lease_begin_opening(&claims->lease, claims->hold_count);
     while (holds && taken < claims->count && likely(holds = take(worker, &claims->list[taken]))) {
         const struct express_claim *claim = &claims->list[taken++];
         if (unlikely(claim->limit->flags & LIMIT_SHARED) && (claim->amount || claim->hold))

@@ -36,7 +36,7 @@ struct express_claims {
     size_t plans_unseen;       /* named by the request, and not yet found in their key's memory */
     size_t key_count;
     struct express_key keys[EXPRESS_KEYS_MAX];
-    size_t count;
+    size_t count, hold_count;
     struct lease lease;
     struct express_claim list[EXPRESS_CLAIMS_MAX];
 };

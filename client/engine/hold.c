@@ -26,15 +26,16 @@ static void charge_what_fits(const struct worker *worker, struct hold *hold, str
     for (unsigned tries = 0; tries < WALK_MAX; tries++) {
         uint128 seen;
         uint64_t noted = atomic_load(&hold->mark);
-        if (!hold_begin(worker, hold, STEP_CHARGE, &cell->word, &seen))
+        if (!hold_begin(worker, hold, STEP_CHARGE, cell, &seen))
             return;
-        uint64_t room =
-            tally_label(seen) > hold->label
-                ? hold->amount
-                : amount_left(atomic_load(&cell->quota.term), tally_value_in(seen, hold->label));
+        /* A lease from before the quota spilled may just have put its note in the term's place. */
+        uint64_t term = atomic_load(&cell->quota.term);
+        uint64_t room = tally_label(seen) > hold->label || term & TERM_FINISHED
+                            ? hold->amount
+                            : amount_left(term, tally_value_in(seen, hold->label));
         uint64_t own = amount_least(usage, room);
         if (atomic_compare_exchange_strong(&hold->mark, &noted, own) &&
-            hold_commit(worker, hold, STEP_CHARGE, &cell->word, seen, (int64_t)own))
+            hold_commit(worker, hold, STEP_CHARGE, cell, seen, (int64_t)own))
             return;
     }
 }
@@ -45,7 +46,7 @@ void hold_finish(const struct worker *worker, struct hold *hold, struct hold *sp
     struct cell *cell = worker_cell(worker, hold->status.cell);
     if (!cell || hold_is_done(hold, STEP_RELEASE))
         return;
-    hold_apply(worker, hold, STEP_TAKE, &cell->quota.held, hold_amount(hold));
+    hold_apply(worker, hold, STEP_TAKE, cell, hold_amount(hold));
     if (spill) {
         charge_what_fits(worker, hold, cell, usage);
         hold_finish(worker, spill, NULL, usage - hold_own_part(hold, usage));
@@ -69,6 +70,9 @@ void hold_retire(const struct worker *worker, struct hold *hold)
     struct cell *cell = worker_cell(worker, hold->status.cell);
     if (!cell)
         return;
+    uint64_t note = TERM_FINISHED | worker_ref(worker, hold);
+    if (atomic_load(&cell->quota.term) == note)
+        atomic_compare_exchange_strong(&cell->quota.term, &note, 0);
     retire(&cell->word, hold_stamp(worker, hold, STEP_CHARGE));
     retire(&cell->quota.held, hold_stamp(worker, hold, STEP_RELEASE));
 }

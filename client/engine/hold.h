@@ -36,34 +36,70 @@ static inline bool hold_is_done(struct hold *hold, enum hold_step step)
     return atomic_load_explicit(&hold->status.done[step], memory_order_acquire);
 }
 
-/* Fetches the hold that the tally's next step will look at. */
-static inline void hold_prefetch_last(const struct worker *worker, uint128 tally)
+/* The hold that the tally's stamp names, unless its step is known to be marked. A settle leaves a
+ * note of its hold in the cell, which spares the next call a look into another lease. */
+static inline struct hold *hold_in_doubt(const struct worker *worker, const struct cell *cell,
+                                         uint128 tally)
 {
-    if ((tally_stamp(tally) & 3) != STEP_RETIRED)
-        __builtin_prefetch(worker_place(worker, (segment_ref)(tally_stamp(tally) >> 8)));
+    segment_ref ref = (segment_ref)(tally_stamp(tally) >> 8);
+    if (atomic_load_explicit(&cell->quota.term, memory_order_acquire) == (TERM_FINISHED | ref) ||
+        (tally_stamp(tally) & 3) == STEP_RETIRED)
+        return NULL;
+    return worker_block(worker, ref, sizeof(struct hold));
+}
+
+/* Only for one that keeps the record from being freed meanwhile, since freeing takes the note away.
+ */
+static inline void hold_note_finished(const struct worker *worker, const struct hold *hold,
+                                      struct cell *cell)
+{
+    if ((int64_t)atomic_load_explicit(&cell->quota.term, memory_order_relaxed) <= 0)
+        atomic_store_explicit(&cell->quota.term, TERM_FINISHED | worker_ref(worker, hold),
+                              memory_order_release);
+}
+
+/* Fetches the hold that the tally's next step will look at. */
+static inline void hold_prefetch_last(const struct worker *worker, const struct cell *cell,
+                                      uint128 tally)
+{
+    const struct hold *last = hold_in_doubt(worker, cell, tally);
+    if (last)
+        __builtin_prefetch(last);
 }
 
 void hold_acknowledge(const struct worker *worker, shared_word *tally, uint64_t stamp);
 
+/* Loads a tally, and sees to it that the step that it names is marked. */
+static inline uint128 hold_load_tally(const struct worker *worker, const struct cell *cell,
+                                      shared_word *tally)
+{
+    uint128 seen = word_load(tally);
+    struct hold *last = hold_in_doubt(worker, cell, seen);
+    if (last && unlikely(!hold_is_done(last, tally_stamp(seen) & 3)))
+        hold_acknowledge(worker, tally, tally_stamp(seen));
+    return seen;
+}
+
+static inline shared_word *hold_tally(struct cell *cell, enum hold_step step)
+{
+    return step == STEP_CHARGE ? &cell->word : &cell->quota.held;
+}
+
 /* Loads the tally for a step. Fails if the step has been applied already. */
 static inline bool hold_begin(const struct worker *worker, struct hold *hold, enum hold_step step,
-                              shared_word *tally, uint128 *seen)
+                              struct cell *cell, uint128 *seen)
 {
-    *seen = word_load(tally);
-    uint64_t stamp = tally_stamp(*seen);
-    struct hold *last = worker_block(worker, (segment_ref)(stamp >> 8), sizeof *last);
-    if (last && (stamp & 3) != STEP_RETIRED && unlikely(!hold_is_done(last, stamp & 3)))
-        hold_acknowledge(worker, tally, stamp);
+    *seen = hold_load_tally(worker, cell, hold_tally(cell, step));
     return !hold_is_done(hold, step);
 }
 
 /* Fails if the tally has changed since hold_begin. The caller's hazard keeps the hold from reuse,
  * so marking it needs no swap. */
 static inline bool hold_commit(const struct worker *worker, struct hold *hold, enum hold_step step,
-                               shared_word *tally, uint128 seen, int64_t change)
+                               struct cell *cell, uint128 seen, int64_t change)
 {
     uint128 next = tally_changed(seen, hold->label, change, hold_stamp(worker, hold, step));
-    if (!word_swap(tally, &seen, next))
+    if (!word_swap(hold_tally(cell, step), &seen, next))
         return false;
     atomic_store_explicit(&hold->status.done[step], 1, memory_order_release);
     return true;
@@ -75,11 +111,11 @@ static inline int64_t hold_amount(const struct hold *hold)
 }
 
 ALWAYS_INLINE void hold_apply(const struct worker *worker, struct hold *hold, enum hold_step step,
-                              shared_word *tally, int64_t change)
+                              struct cell *cell, int64_t change)
 {
     uint128 seen;
-    while (hold_begin(worker, hold, step, tally, &seen) &&
-           unlikely(!hold_commit(worker, hold, step, tally, seen, change)))
+    while (hold_begin(worker, hold, step, cell, &seen) &&
+           unlikely(!hold_commit(worker, hold, step, cell, seen, change)))
         continue;
 }
 
@@ -89,8 +125,8 @@ ALWAYS_INLINE void hold_charge_and_release(const struct worker *worker, struct h
                                            struct cell *cell, uint64_t usage)
 {
     if (usage)
-        hold_apply(worker, hold, STEP_CHARGE, &cell->word, (int64_t)usage);
-    hold_apply(worker, hold, STEP_RELEASE, &cell->quota.held, -hold_amount(hold));
+        hold_apply(worker, hold, STEP_CHARGE, cell, (int64_t)usage);
+    hold_apply(worker, hold, STEP_RELEASE, cell, -hold_amount(hold));
 }
 
 /* Takes the hold if that is still to do, charges `usage` to a quota, and releases the hold. `spill`

@@ -18,7 +18,7 @@ static void prefetch_record(const struct lease_record *record)
 
 ALWAYS_INLINE bool claim_at(struct worker *worker, uint64_t index, struct lease *lease)
 {
-    *lease = lease_at(worker, index);
+    lease_load(worker, index, lease);
     union lease_state claimed = {.phase = PHASE_CLAIMED, .owner = worker->identity};
     claimed.generation = lease->state.generation + 1U;
     if (lease->state.phase != PHASE_FREE || !lease_change(lease, claimed))
@@ -71,11 +71,11 @@ bool lease_claim(struct worker *worker, uint32_t hold_count, struct lease *lease
     for (uint32_t room = LEASE_HOLDS; room < hold_count; room += LEASE_HOLDS) {
         struct lease extension;
         if (!claim_any(worker, &extension)) {
-            lease_leave_claimed(lease, PHASE_FREE);
+            lease_leave_claimed(lease, PHASE_FREE, 0);
             return false;
         }
         extension.record->requests = lease->record->serial;
-        lease_leave_claimed(&extension, PHASE_EXTENSION);
+        lease_leave_claimed(&extension, PHASE_EXTENSION, 0);
         last->more = worker_ref(worker, extension.record);
         last = extension.record;
     }
@@ -187,6 +187,7 @@ ALWAYS_INLINE bool finish_plain_holds(const struct worker *worker, struct hold *
                      !hold_is_done(hold, STEP_TAKE)))
             return false;
         hold_charge_and_release(worker, hold, cell, lease_charge_of(&usage, hold));
+        hold_note_finished(worker, hold, cell);
     }
     return true;
 }

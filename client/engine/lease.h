@@ -92,15 +92,19 @@ static inline bool lease_exists(const struct worker *worker, uint64_t index)
            index < lease_room(worker);
 }
 
-/* One that exists. */
-static inline struct lease lease_at(const struct worker *worker, uint64_t index)
+/* One that exists. Field by field, since a copy of the whole would wait for these stores. */
+static inline void lease_load(const struct worker *worker, uint64_t index, struct lease *lease)
 {
     const struct extent *extent = pool_extent_of(&worker->policy->geometry.leases, &index);
-    struct lease lease = {
-        .state_word = (_Atomic uint64_t *)worker_place(worker, extent->marks) + index,
-        .record = (struct lease_record *)worker_place(worker, extent->blocks) + index,
-    };
-    lease.state.bits = atomic_load(lease.state_word);
+    lease->state_word = (_Atomic uint64_t *)worker_place(worker, extent->marks) + index;
+    lease->record = (struct lease_record *)worker_place(worker, extent->blocks) + index;
+    lease->state.bits = atomic_load(lease->state_word);
+}
+
+static inline struct lease lease_at(const struct worker *worker, uint64_t index)
+{
+    struct lease lease = {0};
+    lease_load(worker, index, &lease);
     return lease;
 }
 
@@ -109,7 +113,7 @@ static inline bool lease_find(struct worker *worker, uint64_t serial, struct lea
 {
     if (!lease_exists(worker, lease_index_of(serial)))
         return false;
-    *lease = lease_at(worker, lease_index_of(serial));
+    lease_load(worker, lease_index_of(serial), lease);
     atomic_exchange(&worker->record->lease_hazard, worker_ref(worker, lease->record));
     lease->state.bits = atomic_load(lease->state_word);
     return lease->state.generation == lease_generation_of(serial) &&
@@ -148,12 +152,21 @@ static inline void lease_write(const struct worker *worker, struct lease_record 
         lease_write_id(record, request->id);
 }
 
-/* While a record is only claimed, the keeper touches it only if we are dead, so a store will do. It
- * goes to PHASE_OPENING once it is written, before any hold is taken. */
-static inline void lease_leave_claimed(struct lease *lease, enum lease_phase phase)
+/* While a record is only claimed, the keeper touches it only if we are dead, so a store will do. */
+static inline void lease_leave_claimed(struct lease *lease, enum lease_phase phase,
+                                       uint32_t hold_count)
 {
-    lease->state.phase = phase;
-    atomic_store_explicit(lease->state_word, lease->state.bits, memory_order_release);
+    union lease_state next = lease->state;
+    next.phase = phase;
+    next.hold_count = hold_count;
+    lease->state.bits = next.bits;
+    atomic_store_explicit(lease->state_word, next.bits, memory_order_release);
+}
+
+/* Publishes a claimed record, once it is written, before any hold is taken. */
+static inline void lease_begin_opening(struct lease *lease, uint32_t hold_count)
+{
+    lease_leave_claimed(lease, PHASE_OPENING, hold_count);
 }
 
 /* These fail if the state has changed, which they then note in `lease`. */

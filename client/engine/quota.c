@@ -103,7 +103,8 @@ ALWAYS_INLINE void read_tallies(const struct worker *worker, struct claim *claim
     bool is_quota = shape_kind(claim->tally.shape) == KIND_QUOTA;
     bool is_held = !is_quota || shape_unit(claim->tally.shape) != UNIT_REQUESTS;
     uint128 held = cell && is_held ? word_load(&cell->quota.held) : 0;
-    hold_prefetch_last(worker, held);
+    if (held)
+        hold_prefetch_last(worker, cell, held);
     claim->tally.held = tally_value_in(held, label);
     claim->tally.used = cell && is_quota ? tally_value_in(word_load(&cell->word), label) : 0;
     if (claim_is_shared(claim) && is_quota) {

@@ -47,14 +47,13 @@ ALWAYS_INLINE bool quota_take_hold(const struct worker *worker, struct cell *cel
 {
     uint32_t label = hold->label;
     uint128 held;
-    while (hold_begin(worker, hold, STEP_TAKE, &cell->quota.held, &held)) {
+    while (hold_begin(worker, hold, STEP_TAKE, cell, &held)) {
         uint128 used = word_load(&cell->word);
         if (unlikely(tally_label(held) > label || tally_label(used) > label ||
                      tally_value_in(held, label) + tally_value_in(used, label) + hold->amount >
                          most))
             return false;
-        if (likely(
-                hold_commit(worker, hold, STEP_TAKE, &cell->quota.held, held, hold_amount(hold))))
+        if (likely(hold_commit(worker, hold, STEP_TAKE, cell, held, hold_amount(hold))))
             break;
     }
     return true;

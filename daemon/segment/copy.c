@@ -63,13 +63,9 @@ static bool grow(struct copy *copy, enum tier tier, unsigned kind)
 }
 
 /* The step that the stamp names is marked done first, so the copy needs no stamp. */
-static uint128 unstamped(const struct copy *copy, shared_word *word)
+static uint128 unstamped(const struct copy *copy, const struct cell *cell, shared_word *word)
 {
-    uint128 tally = word_load(word);
-    uint64_t stamp = tally_stamp(tally);
-    struct hold *last = worker_block(copy->from, (segment_ref)(stamp >> 8), sizeof *last);
-    if (last && (stamp & 3) != STEP_RETIRED && !hold_is_done(last, stamp & 3))
-        hold_acknowledge(copy->from, word, stamp);
+    uint128 tally = hold_load_tally(copy->from, cell, word);
     return tally_make(tally_value(tally), tally_label(tally), 0);
 }
 
@@ -108,8 +104,9 @@ static bool copy_cell(struct copy *copy, enum tier tier, struct cell *old, struc
     made.owner = cell->owner;
     enum kind kind = shape_kind(made.shape);
     if (kind == KIND_QUOTA || kind == KIND_CONCURRENT) {
-        made.word.bits = unstamped(copy, &old->word);
-        made.quota.held.bits = unstamped(copy, &old->quota.held);
+        made.word.bits = unstamped(copy, old, &old->word);
+        made.quota.held.bits = unstamped(copy, old, &old->quota.held);
+        made.quota.term = made.quota.term & TERM_FINISHED ? 0 : made.quota.term;
     } else if (kind == KIND_WINDOW && !copy_rings(copy, tier, old, cell, &made)) {
         return false;
     }
