@@ -190,7 +190,7 @@ ALWAYS_INLINE bool locate(struct worker *worker, const struct lane *lane,
         found = look_closer(worker, claims, tier, stop->tag);
     } else if (lane->profile) {
         add_key(claims, found.slot, lane->profile, stop->tag, tier);
-        if (lane->profile->express_claims)
+        if (tier != TIER_USER && lane->profile->express_claims)
             table_prefetch_cells(worker, found.slot);
     }
     stop->pace.limit = found.pace;
@@ -400,6 +400,9 @@ __attribute__((flatten)) int express_call(struct worker *worker, const slotgate_
         if (stops[at].home.mark)
             stops[at].pace.slot = table_guess(stops[at].home, stops[at].tag);
     }
+    /* Users are the keys most likely to have budgets, and are located late. */
+    if (lanes[TIER_USER].profile && stops[STOP_USER].pace.slot)
+        table_prefetch_cells(worker, stops[STOP_USER].pace.slot);
     stops[STOP_GLOBAL].tag = GLOBAL_TAG;
     if (!lanes[TIER_GLOBAL].is_empty)
         stops[STOP_GLOBAL].pace.slot =

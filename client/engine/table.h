@@ -79,7 +79,8 @@ struct key_slot *table_obtain(const struct worker *worker, enum tier tier, uint6
 static inline void table_prefetch_cells(const struct worker *worker, struct key_slot *slot)
 {
     segment_ref newest = atomic_load_explicit(&slot->cells, memory_order_relaxed);
-    for (int back = 0; newest && back < 3; back++)
+#pragma GCC unroll 3
+    for (int back = 0; back < 3; back++)
         __builtin_prefetch((struct cell *)worker_place(worker, newest) - back, 1);
 }
 
