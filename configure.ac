@@ -13,6 +13,12 @@ dnl Counters are 16-byte words, which x86-64 swaps inline only with this flag.
 AS_CASE([$host_cpu], [x86_64], [ARCH_CFLAGS="-mcx16 -mssse3 -mprfchw"])
 AC_SUBST([ARCH_CFLAGS])
 
+dnl gcc would clear and copy small structs with instructions that are slower to start than a call.
+given_cflags=$CFLAGS
+CFLAGS="$CFLAGS -Werror -mstringop-strategy=libcall"
+AC_COMPILE_IFELSE([AC_LANG_SOURCE([])], [AC_SUBST([COPYING_CFLAGS], [-mstringop-strategy=libcall])])
+CFLAGS=$given_cflags
+
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat compiler warnings as errors])])
 AS_IF([test "$enable_werror" = yes], [WERROR_CFLAGS=-Werror])
 AC_SUBST([WERROR_CFLAGS])

@@ -4,7 +4,7 @@ client_libclient_la_LIBADD = proto/libproto.la
 # It calls nothing of its caller's, so no exception passes through it, and the tables would be a
 # tenth of its size. Debuggers still get theirs from -g.
 NO_UNWIND_CFLAGS = -fno-asynchronous-unwind-tables -fno-unwind-tables
-client_libclient_la_CFLAGS = $(AM_CFLAGS) $(NO_UNWIND_CFLAGS)
+client_libclient_la_CFLAGS = $(AM_CFLAGS) $(COPYING_CFLAGS) $(NO_UNWIND_CFLAGS)
 proto_libproto_la_CFLAGS = $(AM_CFLAGS) $(NO_UNWIND_CFLAGS)
 client_libclient_la_SOURCES = $(ADMIN_FILES)
 client_libclient_la_SOURCES += client/admit.c

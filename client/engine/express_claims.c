@@ -148,10 +148,11 @@ ALWAYS_INLINE bool weigh(struct worker *worker, struct express_claims *claims,
     claim->amount = is_seat ? claims->grant != NULL : amounts->taken[limit->unit];
     claim->hold = NULL;
     claim->label = FOREVER;
-    /* A check takes no seat, so its key may never have had one. */
-    if (unlikely(!(claim->cell = table_find_cell(worker, key->slot, limit->shape))))
-        return is_seat && !claims->grant && claim->most && !(limit->flags & LIMIT_SHARED);
-    uint64_t taken = read_counter(worker, claim);
+    /* A check takes only requests, so the other counters may not exist yet. */
+    claim->cell = table_find_cell(worker, key->slot, limit->shape);
+    if (unlikely(!claim->cell) && (claims->grant || claim->amount))
+        return false;
+    uint64_t taken = likely(claim->cell) ? read_counter(worker, claim) : 0;
     if (unlikely(limit->flags & LIMIT_SHARED) && !read_share(worker, key->slot, claim))
         return false;
     if (unlikely(taken + (is_seat ? 1 : amounts->needed[limit->unit]) > claim->most) ||
@@ -273,6 +274,18 @@ ALWAYS_INLINE bool is_tighter(const struct express_claim *claim, const struct ex
                                    other->limit->capacity);
 }
 
+static double resets_at(const struct worker *worker, const struct express_claim *claim)
+{
+    const struct policy_limit *limit = claim->limit;
+    if (limit->kind == KIND_WINDOW)
+        return worker_unix_time_in(worker, window_empty_at(claim->reading.word) - worker->now);
+    uint32_t ends_at =
+        claim->cell || limit->kind != KIND_QUOTA
+            ? claim->label
+            : quota_next_boundary(worker, limit, limit->anchor, worker_unix_seconds(worker));
+    return ends_at == FOREVER ? 0 : ends_at;
+}
+
 void express_describe_claims(const struct worker *worker, const struct express_claims *claims,
                              const struct policy_limit *pace, uint64_t debt,
                              slotgate_decision *decision)
@@ -293,9 +306,5 @@ void express_describe_claims(const struct worker *worker, const struct express_c
         return;
     decision_name_limit(decision, tightest->limit, tightest->tier);
     decision->remaining = remaining_of(tightest);
-    decision->reset =
-        tightest->limit->kind == KIND_WINDOW
-            ? worker_unix_time_in(worker, window_empty_at(tightest->reading.word) - worker->now)
-        : tightest->label == FOREVER ? 0
-                                     : tightest->label;
+    decision->reset = resets_at(worker, tightest);
 }

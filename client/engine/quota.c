@@ -27,8 +27,8 @@ uint32_t quota_end_of(const struct cell *cell, uint32_t label)
     return moved >> 32 == label ? (uint32_t)moved : label;
 }
 
-static uint32_t next_boundary(const struct worker *worker, const struct policy_limit *limit,
-                              uint32_t anchor, uint32_t time)
+uint32_t quota_next_boundary(const struct worker *worker, const struct policy_limit *limit,
+                             uint32_t anchor, uint32_t time)
 {
     const struct zone *zone = policy_at(worker->policy, limit->zone);
     return calendar_span(zone, shape_period(limit->shape), anchor, time).ends_at;
@@ -40,8 +40,9 @@ static uint32_t next_boundary(const struct worker *worker, const struct policy_l
 static uint32_t move_period(const struct worker *worker, const struct claim *claim, uint32_t anchor)
 {
     uint32_t label = claim->tally.label;
-    uint32_t ends_at = next_boundary(worker, claim->limit, anchor, worker_unix_seconds(worker));
-    if (next_boundary(worker, claim->limit, anchor, ends_at) == label)
+    uint32_t ends_at =
+        quota_next_boundary(worker, claim->limit, anchor, worker_unix_seconds(worker));
+    if (quota_next_boundary(worker, claim->limit, anchor, ends_at) == label)
         ends_at = label;
     uint64_t moved = ends_at == label ? 0 : (uint64_t)label << 32 | ends_at;
     if (atomic_exchange(&claim->cell->quota.moved, moved) != moved)
@@ -68,7 +69,7 @@ static void find_period(const struct worker *worker, struct claim *claim)
                      quota_calendar_of(claim->limit, anchor)))
             ends_at = move_period(worker, claim, anchor);
     } else {
-        ends_at = next_boundary(worker, claim->limit, anchor, now);
+        ends_at = quota_next_boundary(worker, claim->limit, anchor, now);
         claim->tally.label = ends_at > label ? ends_at : label + 1;
     }
     claim->tally.ends_at = ends_at;

@@ -7,6 +7,9 @@
 /* The anchor that the quota's periods repeat from, or 0 for the calendar's own. */
 uint32_t quota_anchor(const struct worker *worker, const struct party *party,
                       const struct policy_limit *limit);
+/* When the period that holds `time` ends, by the calendar. */
+uint32_t quota_next_boundary(const struct worker *worker, const struct policy_limit *limit,
+                             uint32_t anchor, uint32_t time);
 /* When the period with this label ends, as last worked out. */
 uint32_t quota_end_of(const struct cell *cell, uint32_t label);
 /* Reads the counter of the claim's `shape` in the period of its `label`. */

@@ -48,6 +48,11 @@ void stake_start(struct stake *stake, const struct share *share, const struct st
     *stake = (struct stake){.name = wire_name(&share->key, share->shape, share->ends_at),
                             .ends_at = share->ends_at,
                             .changed_at = terms->now};
+    /* An earlier daemon knew how much of that was Redis's own debt, so all of it may have been. */
+    if (kind_of(share) == KIND_RATE && share->used_elsewhere) {
+        stake->told.unlent_debt = (double)share->used_elsewhere + 1; /* it was rounded down */
+        stake->repaid_at = terms->now + share->drain_ns;
+    }
     demand_start(&stake->demand, terms->now);
     note_standing(stake, share, terms->now);
     /* What an earlier daemon had yet to pass on went with it. Only a rebuild goes by this. */
@@ -242,10 +247,8 @@ static double seen_for_rebuild(const struct stake *stake, const struct share *sh
 {
     if (kind_of(share) == KIND_QUOTA)
         return (double)(share->used + share->used_elsewhere);
-    double left = now < stake->repaid_at ? (double)(stake->repaid_at - now) /
-                                               (double)(stake->repaid_at - stake->told.at)
-                                         : 0;
-    return stake->told.unlent_debt * left;
+    double left = (double)amount_left(stake->repaid_at, now) / (double)MAX(share->drain_ns, 1);
+    return stake->told.unlent_debt * fmin(left, 1);
 }
 
 static void describe_counter(const struct share *share, const struct stake_terms *terms,

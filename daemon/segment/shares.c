@@ -230,8 +230,10 @@ bool share_unwatch(struct share *share)
             ((share->limit && debt_of(share, word)) || !word_swap(share->bucket, &word, 0)))
             return false;
     }
-    if (kind_of(share) != KIND_QUOTA)
+    if (kind_of(share) != KIND_QUOTA) {
         store_amount(share, 0);
+        share->loan->loan.used_elsewhere = 0;
+    }
     set_flags(share, 0);
     return true;
 }

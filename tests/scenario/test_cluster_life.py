@@ -221,3 +221,16 @@ def test_a_first_call_spills_what_other_hosts_have_left_no_room_for(cluster, is_
     )
     assert spend(second, 600, user="ann")
     assert second.acquire(user="ann", input_tokens=1).reason == "quota"
+
+
+@pytest.mark.slow
+def test_a_rates_debt_outlives_both_its_daemon_and_redis(cluster):
+    host = cluster.start(limited("user", 'rate = "30/h";'))[0]
+    worker = host.worker()
+    assert admitted(worker, 40, user="ann") == 30
+    time.sleep(13)  # the share and its debt go back to Redis
+    host.kill()
+    cluster.redis.flush()
+    host.start()
+    eventually(lambda: worker.check(user="bob"))
+    assert admitted(worker, 40, user="ann") == 0

@@ -120,10 +120,10 @@ static GString *replay_leases(guint32 seed, bool is_never_express)
         int result = g_rand_boolean(random) ? rig_acquire(&request, lease) : rig_check(&request);
         if (call % 100 == 0)
             rig_tend();
-        g_string_append_printf(told, "%d %d %d %d: %d %lu %lu %lu, %lu %lu\n", settled, result,
-                               d->downgraded, result ? d->tier : 0, d->quota.unit, d->quota.limit,
-                               d->quota.used, d->quota.remaining, rig.booked.tokens,
-                               rig.booked.charged[SPILL_REJECT]);
+        g_string_append_printf(told, "%d %d %d %d: %d %lu %lu %lu, %lu %lu; %d %lu %.0f\n", settled,
+                               result, d->downgraded, result ? d->tier : 0, d->quota.unit,
+                               d->quota.limit, d->quota.used, d->quota.remaining, rig.booked.tokens,
+                               rig.booked.charged[SPILL_REJECT], d->kind, d->remaining, d->reset);
     }
     rig_stop();
     return told;
