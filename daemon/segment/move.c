@@ -12,12 +12,6 @@
 
 enum { CALLS_END_WITHIN_US = 1000, PASSES_MAX = 64 };
 
-bool move_is_due(const struct segment *segment, const struct segment_needs *needs)
-{
-    const struct geometry *geometry = &segment->policy->geometry;
-    return geometry->layout != ROOM_LAYOUT || !room_suits(geometry, needs);
-}
-
 /* No key is left behind, whatever the new capacity. */
 static struct segment_needs needs_with_live(struct segment *segment,
                                             const struct segment_needs *needs)
@@ -31,6 +25,17 @@ static struct segment_needs needs_with_live(struct segment *segment,
         all.tiers[tier].cells = MAX(all.tiers[tier].cells, room_used(worker, tier, POOL_CELLS));
     }
     return all;
+}
+
+bool move_is_due(struct segment *segment, const struct segment_needs *needs)
+{
+    const struct geometry *geometry = &segment->policy->geometry;
+    if (geometry->layout != ROOM_LAYOUT)
+        return true;
+    if (room_suits(geometry, needs))
+        return false;
+    struct segment_needs all = needs_with_live(segment, needs);
+    return !room_suits(geometry, &all);
 }
 
 /* Fails if a worker has given up waiting, and so has opened the segment again. */

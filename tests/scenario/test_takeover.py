@@ -72,6 +72,15 @@ def test_a_smaller_capacity_keeps_every_live_key_and_frees_the_memory(daemon):
     assert worker.check(user="u{n}", repeat=3000).results == {"quota": 3000}
 
 
+def test_a_segment_that_its_live_keys_fill_is_not_moved(daemon):
+    config = limited("user", 'quota = "1/day";')
+    worker = daemon.start(config + LARGE).worker()
+    assert admitted(worker, 20000, user="u{n}") == 20000
+    for _ in range(2):
+        daemon.restart(config + SMALL)
+    assert moves(daemon) == 1
+
+
 def test_a_changed_rate_runs_from_the_move(daemon):
     def config(own, listed):
         key = f'{{ key = "bob"; limits = ( {{ rate = "{listed}/hour"; burst = 9; }} ); }}'
