@@ -125,7 +125,8 @@ static size_t receive_some(const struct link *link, uint8_t *bytes, size_t least
     return done;
 }
 
-enum link_result link_send(struct link *link, const ProtobufCMessage *request, uint64_t deadline_ns)
+static enum link_result link_send(struct link *link, const ProtobufCMessage *request,
+                                  uint64_t deadline_ns)
 {
     size_t size;
     uint8_t spare[FRAME_SPARE_SIZE];

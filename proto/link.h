@@ -28,12 +28,10 @@ enum link_result {
 uint64_t link_deadline_ns(uint32_t timeout_ms);
 
 enum link_result link_connect(struct link *link, const char *socket_path, uint64_t deadline_ns);
-enum link_result link_send(struct link *link, const ProtobufCMessage *request,
-                           uint64_t deadline_ns);
 /* Free the response with protobuf_c_message_free_unpacked(response, NULL). */
 enum link_result link_receive(struct link *link, const ProtobufCMessageDescriptor *kind,
                               ProtobufCMessage **response, uint64_t deadline_ns);
-/* All three. It connects if the link is closed, or leads to a daemon that has gone. */
+/* Sends and receives. It connects if the link is closed, or leads to a daemon that has gone. */
 enum link_result link_call(struct link *link, const char *socket_path,
                            const ProtobufCMessage *request, const ProtobufCMessageDescriptor *kind,
                            ProtobufCMessage **response, uint64_t deadline_ns);

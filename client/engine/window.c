@@ -103,16 +103,6 @@ static uint64_t base_total(const struct worker *worker, struct cell *cell, union
     return *live > 1 && find_entry(worker, cell, newest, --*live, &base) ? base.total : 0;
 }
 
-void window_prefetch(const struct worker *worker, struct cell *cell)
-{
-    union entry newest = {.bits = word_load(&cell->word)};
-    uint16_t base = (uint16_t)atomic_load_explicit(&cell->window.base_hint, memory_order_relaxed);
-    if (!newest.rings)
-        return;
-    __builtin_prefetch(ring_word(worker, cell, newest.rings - 1U, base + 1));
-    __builtin_prefetch(ring_word(worker, cell, newest.rings - 1U, number_of(newest)), 1);
-}
-
 /* Most readings find the base where it was: the entry after it is live, and it has expired or is
  * the empty start. */
 ALWAYS_INLINE bool read_at_hint(const struct worker *worker, struct cell *cell, union entry newest,

@@ -20,9 +20,6 @@ struct window_receipt {
     uint32_t number;
 };
 
-/* Fetches what window_read is likely to need of the ring. */
-void window_prefetch(const struct worker *worker, struct cell *cell);
-
 /* All go by the worker's `now`. `cell` may be NULL here, for a window never charged. */
 void window_read(const struct worker *worker, struct cell *cell, struct window_reading *reading);
 /* When usage will have fallen to `used`, which is below the reading's. */

@@ -43,12 +43,11 @@ unsigned http_port(const struct http *http);
 /* NULL is passed over. */
 void http_close(struct http *http);
 
-/* These last until the reply is sent. A header or an argument that was not sent is NULL. */
+/* These last until the reply is sent. A header that was not sent is NULL. */
 const char *http_method(const struct http_request *request);
 /* As sent, with its percent escapes. */
 const char *http_path(const struct http_request *request);
 const char *http_header(const struct http_request *request, const char *name);
-const char *http_argument(const struct http_request *request, const char *name);
 const GString *http_body(const struct http_request *request);
 /* The peer's address, or NULL on a Unix socket. */
 const char *http_peer(const struct http_request *request);

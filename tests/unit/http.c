@@ -22,11 +22,18 @@ static void answer_hello(G_GNUC_UNUSED const struct http_request *request, struc
     g_string_assign(reply->body, greeting);
 }
 
+static void echo_argument(G_GNUC_UNUSED const char *name, const char *value, size_t size,
+                          void *body)
+{
+    g_string_append_len(body, value, (gssize)size);
+}
+
 static void answer_echo(const struct http_request *request, struct http_reply *reply,
                         G_GNUC_UNUSED void *context)
 {
-    g_string_printf(reply->body, "%s %s %s.", http_header(request, "x-name"),
-                    http_argument(request, "q"), http_body(request)->str);
+    g_string_printf(reply->body, "%s ", http_header(request, "x-name"));
+    http_each_argument(request, echo_argument, reply->body);
+    g_string_append_printf(reply->body, " %s.", http_body(request)->str);
 }
 
 static void answer_large(G_GNUC_UNUSED const struct http_request *request, struct http_reply *reply,
