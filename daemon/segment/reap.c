@@ -73,7 +73,9 @@ void reap_free(const struct worker *worker, struct lease *lease, GHashTable *gua
         extensions[count++] = lease_index_of(record->serial);
     lease_free(worker, lease);
     while (count--) {
-        struct lease extension = lease_at(worker, extensions[count] % lease_room(worker));
+        if (!lease_exists(worker, extensions[count]))
+            continue;
+        struct lease extension = lease_at(worker, extensions[count]);
         free_if_orphaned_extension(worker, &extension);
     }
 }

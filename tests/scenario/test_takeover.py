@@ -163,3 +163,21 @@ def test_nothing_is_lost_under_load_even_if_the_daemon_is_killed_on_the_way(daem
         ".policy",
         ".workers",
     ]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "rate"])
+def test_a_host_of_a_cluster_keeps_its_share(cluster, kind):
+    config = limited("user", limit(kind, 100))
+    workers = cluster.start(config + SMALL, hosts=2).workers()
+    taken = [admitted(worker, 30, "acquire", user="ann") for worker in workers]
+    cluster[0].restart(config + LARGE)
+    assert moves(cluster[0]) == 1
+
+    def take_the_rest():
+        taken.extend(admitted(worker, 50, "acquire", user="ann") for worker in workers)
+        return sum(taken) >= 95
+
+    eventually(take_the_rest)
+    take_the_rest()
+    assert sum(taken) <= 100
