@@ -250,6 +250,7 @@ struct segment_header {
     _Atomic uint64_t loans_until_ns;
     _Atomic uint32_t reserve_per_million, overdraft_per_million;
     _Atomic uint64_t lending_until_ns; /* the host is cut off from then on */
+    _Atomic uint32_t pool_per_million; /* all hosts' reserves */
     _Atomic uint32_t is_rebuilding;
     _Atomic uint32_t move_stage;
     _Alignas(64) _Atomic uint64_t heartbeat_ns;

@@ -66,6 +66,7 @@ struct call {
     uint8_t mode;
     uint64_t avoided_channel; /* a tag */
     uint32_t shares_models; /* a bit for each tier that has no room for another model's counters */
+    bool shadows_lack_room; /* for a loan, so they make no trip */
 
     uint32_t roles;   /* a bit for each party present */
     uint32_t notable; /* and for each that was not located plainly */
@@ -106,6 +107,7 @@ static inline void call_start(struct call *call, struct worker *worker,
     call->mode = mode;
     call->avoided_channel = 0;
     call->shares_models = 0;
+    call->shadows_lack_room = false;
 }
 
 static inline bool call_has(const struct call *call, unsigned role)

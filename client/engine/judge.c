@@ -107,13 +107,29 @@ static bool judge_shortfall(struct call *call, struct claim *claim, uint64_t nee
                         claim_shortfall(call->worker, claim, need));
 }
 
-/* `purse` is the claim, or its spill. A call that cannot be refused does not wait either. */
+/* The other hosts' reserves are never lent. */
+static bool is_beyond_any_share(const struct worker *worker, const struct claim *claim,
+                                uint64_t need)
+{
+    const struct segment_header *header = worker->header;
+    return claim->limit->kind != KIND_QUOTA &&
+           need + loan_reserve_of(claim->capacity, header->pool_per_million) >
+               claim->capacity + loan_reserve_of(claim->capacity, header->reserve_per_million);
+}
+
+/* `purse` is the claim, or its spill. While nothing is refused, nothing waits either. */
 static bool judge_share(struct call *call, struct claim *claim, struct claim *purse, uint64_t need)
 {
     struct worker *worker = call->worker;
     if (likely(need <= claim_lent_room(purse)) || call->mode == CALL_CONSUME)
         return true;
-    bool is_lenient = claim->limit->flags & LIMIT_SHADOW || refuses_nothing(call);
+    if (is_beyond_any_share(worker, purse, need)) {
+        claim->forced = true;
+        return stand_in_way(call, claim, objection_to(claim, need),
+                            (struct shortfall){WAIT_NEVER, REASON_TOO_LARGE, true, true});
+    }
+    bool is_lenient =
+        refuses_nothing(call) || (call->shadows_lack_room && claim->limit->flags & LIMIT_SHADOW);
     /* A failed trip has shown what is left of a quota, so a call that spills asks again for that.
      */
     bool is_dry = loan_is_dry(worker, purse, claim_spills(claim));

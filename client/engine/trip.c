@@ -30,7 +30,9 @@ bool call_make_trip(struct call *call)
             continue;
         if (!prepare(worker, claim)) {
             call->shares_models |= claim->party->whole ? 1U << claim->party->tier : 0;
-            return claim->party->whole || refuse(call, claim, WAIT_HINT_NS, REASON_FULL);
+            call->shadows_lack_room = claim->limit->flags & LIMIT_SHADOW;
+            return claim->party->whole || call->shadows_lack_room ||
+                   refuse(call, claim, WAIT_HINT_NS, REASON_FULL);
         }
         awaited = claim;
         answers = atomic_load(&claim->loan.cell->answers);

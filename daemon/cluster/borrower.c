@@ -63,6 +63,7 @@ struct borrower *borrower_new(struct segment *segment, const struct config_clust
         .term = borrower_term(segment),
         .pool = settings->reserve_per_million,
     };
+    segment->header->pool_per_million = settings->reserve_per_million;
     borrower->stakes = stakes_new(segment, &borrower->terms, changed, context);
     publish(borrower);
     return borrower;
@@ -201,6 +202,16 @@ void borrower_receive(struct borrower *borrower, const struct receipt *receipt)
     borrower->is_joined = false;
     publish(borrower);
     stakes_answer(borrower->stakes, &borrower->batch, NULL, false);
+}
+
+void borrower_wind_down(struct borrower *borrower)
+{
+    stakes_wind_down(borrower->stakes);
+}
+
+bool borrower_is_waiting(const struct borrower *borrower)
+{
+    return borrower->is_out;
 }
 
 struct borrower_standing borrower_standing(const struct borrower *borrower)

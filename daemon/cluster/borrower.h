@@ -35,4 +35,10 @@ const struct batch *borrower_ask(struct borrower *borrower);
 /* With NULL, the batch is lost. */
 void borrower_receive(struct borrower *borrower, const struct receipt *receipt);
 
+/* Before a stop: the next batches give back what is idle, except on busy keys, which a restart
+ * needs. */
+void borrower_wind_down(struct borrower *borrower);
+/* For a receipt. */
+bool borrower_is_waiting(const struct borrower *borrower);
+
 struct borrower_standing borrower_standing(const struct borrower *borrower);

@@ -46,3 +46,9 @@ double demand_weight(const struct demand *demand, uint64_t now)
     return fmax(demand->per_second,
                 demand->recent / fmax(seconds_since(demand->since, now), SMOOTHING_SECONDS));
 }
+
+void demand_end_if_quiet(struct demand *demand, uint64_t now)
+{
+    if (demand->per_second < demand->size || seconds_since(demand->last_at, now) > 1)
+        demand_start(demand, now);
+}

@@ -15,3 +15,5 @@ void demand_start(struct demand *demand, uint64_t now);
 void demand_add(struct demand *demand, double units, uint64_t now);
 /* For sharing between hosts. It is above zero from the first call on. */
 double demand_weight(const struct demand *demand, uint64_t now);
+/* Forgets all of it, unless calls are coming at least once a second. */
+void demand_end_if_quiet(struct demand *demand, uint64_t now);

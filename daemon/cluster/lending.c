@@ -11,7 +11,7 @@
 #include "daemon/log.h"
 #include "daemon/segment/bell.h"
 
-enum { START_WAIT_US = 3 * G_USEC_PER_SEC };
+enum { START_WAIT_US = 3 * G_USEC_PER_SEC, STOP_WAIT_US = 2 * G_USEC_PER_SEC };
 
 struct lending {
     struct ev_loop *loop;
@@ -26,6 +26,7 @@ struct lending {
     struct feed *feed;
     double term;
     bool lacks_roster;
+    gint64 stop_by; /* or 0 */
     char id[HOST_ID_SIZE];
     char *name, *prefix, *channel;
     const struct batch *out;
@@ -85,6 +86,9 @@ static void work(struct lending *lending)
     const struct batch *batch = borrower_ask(lending->borrower);
     if (batch)
         send_batch(lending, lending->id, lending->out = batch, on_reply, lending);
+    if (lending->stop_by &&
+        (!borrower_is_waiting(lending->borrower) || g_get_monotonic_time() > lending->stop_by))
+        ev_break(lending->loop, EVBREAK_ALL);
     ev_timer_stop(lending->loop, &lending->timer);
     ev_now_update(lending->loop);
     ev_timer_set(&lending->timer, (double)pause_ns * 1e-9, 0);
@@ -218,7 +222,10 @@ struct lending *lending_open(const struct config *config, uint64_t config_digest
 
 static void stop(void *context)
 {
-    ev_break(((struct lending *)context)->loop, EVBREAK_ALL);
+    struct lending *lending = context;
+    lending->stop_by = g_get_monotonic_time() + STOP_WAIT_US;
+    borrower_wind_down(lending->borrower);
+    work(lending);
 }
 
 void lending_close(struct lending *lending)

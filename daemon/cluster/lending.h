@@ -40,7 +40,8 @@ struct lending_view {
  * then starts with or without it. `config_digest` stands for all that hosts must agree on. */
 struct lending *lending_open(const struct config *config, uint64_t config_digest,
                              struct segment *segment, struct ledger *ledger, GError **error);
-/* Takes NULL. The loans of rates and seats then lapse, unless another daemon starts in time. */
+/* Takes NULL. It first gives back what quiet keys hold. Other loans of rates and seats then lapse,
+ * unless another daemon starts in time. */
 void lending_close(struct lending *lending);
 
 void lending_set_digest(struct lending *lending, uint64_t config_digest);

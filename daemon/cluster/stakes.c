@@ -321,6 +321,25 @@ void stakes_cut_back(struct stakes *stakes, bool has_lapsed)
     }
 }
 
+/* Rates are left, since they are lent again within seconds. */
+void stakes_wind_down(struct stakes *stakes)
+{
+    GHashTableIter entries;
+    g_hash_table_iter_init(&entries, stakes->by_cell);
+    for (struct entry *entry; g_hash_table_iter_next(&entries, NULL, (void **)&entry);) {
+        struct share share;
+        if (!open_share(stakes, entry->place, &share))
+            continue;
+        look(stakes, entry, &share);
+        if (shape_kind(share.shape) != KIND_RATE) {
+            demand_end_if_quiet(&entry->stake.demand, stakes->terms->now);
+            entry->stake.must_tell = true;
+            plan(stakes, entry, &share);
+        }
+        share_close(&share);
+    }
+}
+
 void stakes_ask(struct stakes *stakes, struct batch *batch)
 {
     for (enum urgency urgency = URGENCY_TRIP; urgency; urgency--) {

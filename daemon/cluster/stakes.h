@@ -21,6 +21,8 @@ uint64_t stakes_tend(struct stakes *stakes);
 void stakes_hear(struct stakes *stakes, const struct counter_name *name,
                  const struct notice *notice);
 void stakes_cut_back(struct stakes *stakes, bool has_lapsed);
+/* Lets no quiet key keep a share for later. */
+void stakes_wind_down(struct stakes *stakes);
 
 /* Has every counter told to Redis anew. */
 void stakes_begin_report(struct stakes *stakes);

@@ -252,6 +252,7 @@ static void copy_header(struct copy *copy)
     header->sample_interval_ns = old->sample_interval_ns;
     header->loans_until_ns = old->loans_until_ns;
     header->reserve_per_million = old->reserve_per_million;
+    header->pool_per_million = old->pool_per_million;
     header->overdraft_per_million = old->overdraft_per_million;
     header->epoch = old->epoch;
     header->exchanges = old->exchanges;

@@ -234,3 +234,24 @@ def test_a_rates_debt_outlives_both_its_daemon_and_redis(cluster):
     host.start()
     eventually(lambda: worker.check(user="bob"))
     assert admitted(worker, 40, user="ann") == 0
+
+
+def test_a_host_that_stops_gives_back_what_quiet_keys_hold(cluster):
+    cluster.start(limited("user", "concurrent = 1;", 'window = "6/hour";', 'quota = "600/day";'))
+    leaving, staying, _ = cluster.workers()
+    assert leaving.acquire(user="ann", then="cancel")
+    cluster[0].stop()
+    assert staying.acquire(user="ann", repeat=6, then="cancel").results == {"ok": 5, "rate": 1}
+
+
+@pytest.mark.parametrize("kind", ["rate", "window"])
+def test_a_call_that_no_share_can_hold_is_too_large(cluster, kind):
+    worker = cluster.start(limited("user", f'{kind} = "10K tokens/hour";'))[0].worker()
+    assert worker.acquire(user="ann", input_tokens=10_000).reason == "too_large"
+    assert worker.acquire(user="ann", input_tokens=9_700)
+
+
+def test_a_shadow_limit_reports_what_the_cluster_would_refuse(cluster):
+    workers = cluster.start(limited("user", 'rate = "3/hour"; shadow = true;')).workers()
+    decisions = [workers[turn % 3].check(user="ann") for turn in range(9)]
+    assert all(decisions) and [each.shadowed for each in decisions] == [None] * 3 + ["rate"] * 6
