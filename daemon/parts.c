@@ -1,13 +1,12 @@
 /* Opens the daemon's parts, each after those that it needs, and closes them. */
 #include "daemon/parts.h"
 
-#include "daemon/alerts/lookout.h"
+#include "daemon/call/call.h"
 #include "daemon/cluster/digest.h"
-#include "daemon/cluster/lending.h"
-#include "daemon/cluster/sharing.h"
+#include "daemon/cluster/lending/lending.h"
+#include "daemon/cluster/sharing/sharing.h"
 #include "daemon/cluster/standing.h"
-#include "daemon/cluster/survey.h"
-#include "daemon/control/call.h"
+#include "daemon/cluster/survey/survey.h"
 #include "daemon/control/server.h"
 #include "daemon/control/socket_file.h"
 #include "daemon/defence/event_log.h"
@@ -21,6 +20,7 @@
 #include "daemon/insight/traffic.h"
 #include "daemon/ledger/feed.h"
 #include "daemon/log.h"
+#include "daemon/lookout/lookout.h"
 
 static void on_reloaded(bool applied, void *monitor)
 {

@@ -3,8 +3,8 @@
 
 #include "daemon/alerts/dispatch.h"
 #include "daemon/alerts/marks.h"
-#include "daemon/cluster/bulletin.h"
-#include "daemon/control/rules.h"
+#include "daemon/cluster/sharing/bulletin.h"
+#include "daemon/rules/rules.h"
 #include "metrics/exposition.h"
 
 /* For each kind and tier, so that a flood of one hides no other. */

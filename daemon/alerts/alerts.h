@@ -2,7 +2,7 @@
  * webhooks and e-mail. Raising copies what it is given, and never waits. */
 #pragma once
 
-#include "daemon/alerts/kinds.h"
+#include "daemon/config/alert_kinds.h"
 #include "daemon/segment/inspect.h"
 
 struct ev_loop;

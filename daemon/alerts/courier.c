@@ -3,7 +3,7 @@
 
 #include <stdatomic.h>
 
-#include "daemon/control/lane.h"
+#include "daemon/lane.h"
 
 enum { GRACE_US = 500000 };
 

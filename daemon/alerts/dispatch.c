@@ -4,10 +4,10 @@
 #include <netdb.h>
 
 #include "daemon/alerts/audience.h"
-#include "daemon/cluster/bulletin.h"
-#include "daemon/control/rules.h"
+#include "daemon/cluster/sharing/bulletin.h"
 #include "daemon/log.h"
 #include "daemon/policy/entry.h"
+#include "daemon/rules/rules.h"
 
 enum { SLICE_US = 2000, DISK_PATIENCE_US = 300000 };
 #define DISK_POLL_SECONDS 0.05

@@ -1,20 +1,20 @@
-daemon_libdaemon_la_SOURCES += daemon/cluster/lending.c daemon/cluster/lending.h
-daemon_libdaemon_la_SOURCES += daemon/cluster/borrower.c daemon/cluster/borrower.h
-daemon_libdaemon_la_SOURCES += daemon/cluster/demand.c daemon/cluster/demand.h
-daemon_libdaemon_la_SOURCES += daemon/cluster/inquiry.c daemon/cluster/inquiry.h
-daemon_libdaemon_la_SOURCES += daemon/cluster/members.c daemon/cluster/members.h
-daemon_libdaemon_la_SOURCES += daemon/cluster/stakes.c daemon/cluster/stakes.h
-daemon_libdaemon_la_SOURCES += daemon/cluster/wire.c daemon/cluster/wire.h
-daemon_libdaemon_la_SOURCES += daemon/cluster/stake.c daemon/cluster/stake.h daemon/cluster/appetite.c
-daemon_libdaemon_la_SOURCES += daemon/cluster/redis.c daemon/cluster/redis.h
-daemon_libdaemon_la_SOURCES += daemon/cluster/redis_info.c daemon/cluster/redis_info.h
-daemon_libdaemon_la_SOURCES += daemon/cluster/redis_lookup.c daemon/cluster/redis_lookup.h
-daemon_libdaemon_la_SOURCES += daemon/cluster/redis_sentinels.c daemon/cluster/redis_sentinels.h
-daemon_libdaemon_la_SOURCES += daemon/cluster/redis_line.c daemon/cluster/redis_line.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/lending/lending.c daemon/cluster/lending/lending.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/lending/borrower.c daemon/cluster/lending/borrower.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/lending/demand.c daemon/cluster/lending/demand.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/lending/inquiry.c daemon/cluster/lending/inquiry.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/lending/members.c daemon/cluster/lending/members.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/lending/stakes.c daemon/cluster/lending/stakes.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/lending/wire.c daemon/cluster/lending/wire.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/lending/stake.c daemon/cluster/lending/stake.h daemon/cluster/lending/appetite.c
+daemon_libdaemon_la_SOURCES += daemon/cluster/redis/redis.c daemon/cluster/redis/redis.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/redis/redis_info.c daemon/cluster/redis/redis_info.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/redis/redis_lookup.c daemon/cluster/redis/redis_lookup.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/redis/redis_sentinels.c daemon/cluster/redis/redis_sentinels.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/redis/redis_line.c daemon/cluster/redis/redis_line.h
 
 # The lending script is compiled into the daemon, in this order.
-lending_lua = daemon/cluster/records.lua daemon/cluster/hosts.lua daemon/cluster/counters.lua
-lending_lua += daemon/cluster/loans.lua
+lending_lua = daemon/cluster/lending/records.lua daemon/cluster/lending/hosts.lua daemon/cluster/lending/counters.lua
+lending_lua += daemon/cluster/lending/loans.lua
 nodist_daemon_libdaemon_la_SOURCES += daemon/cluster/lending_lua.c
 CLEANFILES += daemon/cluster/lending_lua.c
 
@@ -23,36 +23,36 @@ daemon/cluster/lending_lua.c: $(lending_lua)
 		(cd $(srcdir) && cat $(lending_lua)) | od -An -v -tu1 | sed 's/[0-9][0-9]*/&,/g'; \
 		echo '0};'; } >$@.new
 	$(AM_V_at)mv $@.new $@
-daemon_libdaemon_la_SOURCES += daemon/cluster/canvass.c daemon/cluster/canvass.h
-daemon_libdaemon_la_SOURCES += daemon/cluster/departures.c daemon/cluster/departures.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/survey/canvass.c daemon/cluster/survey/canvass.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/survey/departures.c daemon/cluster/survey/departures.h
 daemon_libdaemon_la_SOURCES += daemon/cluster/digest.c daemon/cluster/digest.h
-daemon_libdaemon_la_SOURCES += daemon/cluster/hosts.c daemon/cluster/hosts.h
-daemon_libdaemon_la_SOURCES += daemon/cluster/post.c daemon/cluster/post.h
-daemon_libdaemon_la_SOURCES += daemon/cluster/questions.h daemon/cluster/question_keys.c
-daemon_libdaemon_la_SOURCES += daemon/cluster/question_report.c daemon/cluster/question_usage.c
-daemon_libdaemon_la_SOURCES += daemon/cluster/shelf.c daemon/cluster/shelf.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/lending/hosts.c daemon/cluster/lending/hosts.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/survey/post.c daemon/cluster/survey/post.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/survey/questions.h daemon/cluster/survey/question_keys.c
+daemon_libdaemon_la_SOURCES += daemon/cluster/survey/question_report.c daemon/cluster/survey/question_usage.c
+daemon_libdaemon_la_SOURCES += daemon/cluster/survey/shelf.c daemon/cluster/survey/shelf.h
 daemon_libdaemon_la_SOURCES += daemon/cluster/standing.c daemon/cluster/standing.h
-daemon_libdaemon_la_SOURCES += daemon/cluster/survey.c daemon/cluster/survey.h
-SURVEY_SOURCES = daemon/cluster/survey.pb-c.c daemon/cluster/survey.pb-c.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/survey/survey.c daemon/cluster/survey/survey.h
+SURVEY_SOURCES = daemon/cluster/survey/survey.pb-c.c daemon/cluster/survey/survey.pb-c.h
 nodist_daemon_libdaemon_la_SOURCES += $(SURVEY_SOURCES)
 BUILT_SOURCES += $(SURVEY_SOURCES)
 CLEANFILES += $(SURVEY_SOURCES)
-EXTRA_DIST += daemon/cluster/survey.proto
-daemon/cluster/survey.pb-c.c: daemon/cluster/survey.proto
-	$(AM_V_GEN)$(PROTOC_C) --proto_path=$(srcdir) --c_out=. $(srcdir)/daemon/cluster/survey.proto
-daemon/cluster/survey.pb-c.h: daemon/cluster/survey.pb-c.c
-daemon_libdaemon_la_SOURCES += daemon/cluster/archive.c daemon/cluster/archive.h
-daemon_libdaemon_la_SOURCES += daemon/cluster/clock.c daemon/cluster/clock.h
-daemon_libdaemon_la_SOURCES += daemon/cluster/cooldowns.c daemon/cluster/cooldowns.h
-daemon_libdaemon_la_SOURCES += daemon/cluster/drafts.c daemon/cluster/drafts.h
-daemon_libdaemon_la_SOURCES += daemon/cluster/exchange.c daemon/cluster/exchange.h
-daemon_libdaemon_la_SOURCES += daemon/cluster/fact.c daemon/cluster/fact.h
-daemon_libdaemon_la_SOURCES += daemon/cluster/forgets.c daemon/cluster/forgets.h
-daemon_libdaemon_la_SOURCES += daemon/cluster/hub.c daemon/cluster/hub.h
-daemon_libdaemon_la_SOURCES += daemon/cluster/joining.c daemon/cluster/joining.h
-daemon_libdaemon_la_SOURCES += daemon/cluster/member.c daemon/cluster/member.h
-daemon_libdaemon_la_SOURCES += daemon/cluster/notes.c daemon/cluster/notes.h
-daemon_libdaemon_la_SOURCES += daemon/cluster/replica.c daemon/cluster/replica.h
-daemon_libdaemon_la_SOURCES += daemon/cluster/sharing.c daemon/cluster/sharing.h
-daemon_libdaemon_la_SOURCES += daemon/cluster/translate.c daemon/cluster/translate.h
-daemon_libdaemon_la_SOURCES += daemon/cluster/bulletin.c daemon/cluster/bulletin.h
+EXTRA_DIST += daemon/cluster/survey/survey.proto
+daemon/cluster/survey/survey.pb-c.c: daemon/cluster/survey/survey.proto
+	$(AM_V_GEN)$(PROTOC_C) --proto_path=$(srcdir) --c_out=. $(srcdir)/daemon/cluster/survey/survey.proto
+daemon/cluster/survey/survey.pb-c.h: daemon/cluster/survey/survey.pb-c.c
+daemon_libdaemon_la_SOURCES += daemon/cluster/sharing/archive.c daemon/cluster/sharing/archive.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/sharing/clock.c daemon/cluster/sharing/clock.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/sharing/cooldowns.c daemon/cluster/sharing/cooldowns.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/sharing/drafts.c daemon/cluster/sharing/drafts.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/sharing/exchange.c daemon/cluster/sharing/exchange.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/sharing/fact.c daemon/cluster/sharing/fact.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/sharing/forgets.c daemon/cluster/sharing/forgets.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/sharing/hub.c daemon/cluster/sharing/hub.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/sharing/joining.c daemon/cluster/sharing/joining.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/sharing/member.c daemon/cluster/sharing/member.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/sharing/notes.c daemon/cluster/sharing/notes.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/sharing/replica.c daemon/cluster/sharing/replica.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/sharing/sharing.c daemon/cluster/sharing/sharing.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/sharing/translate.c daemon/cluster/sharing/translate.h
+daemon_libdaemon_la_SOURCES += daemon/cluster/sharing/bulletin.c daemon/cluster/sharing/bulletin.h

@@ -4,7 +4,7 @@
 #include <ev.h>
 
 #include "daemon/alerts/alerts.h"
-#include "daemon/cluster/hosts.h"
+#include "daemon/cluster/lending/hosts.h"
 #include "daemon/log.h"
 #include "metrics/exposition.h"
 

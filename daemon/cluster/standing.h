@@ -2,7 +2,7 @@
  * it from the loop. */
 #pragma once
 
-#include "daemon/cluster/lending.h"
+#include "daemon/cluster/lending/lending.h"
 
 struct alerts;
 struct ev_loop;

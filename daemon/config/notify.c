@@ -5,7 +5,7 @@
 #include <curl/curl.h>
 #include <string.h>
 
-#include "daemon/alerts/kinds.h"
+#include "daemon/config/alert_kinds.h"
 #include "daemon/config/sections.h"
 #include "proto/amount.h"
 

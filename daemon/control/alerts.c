@@ -1,8 +1,8 @@
 /* alerts and test_alert. Both end on the loop, where the alerts are. */
 #include "daemon/alerts/history.h"
+#include "daemon/call/reply.h"
+#include "daemon/call/subject.h"
 #include "daemon/control/handlers.h"
-#include "daemon/control/reply.h"
-#include "daemon/control/subject.h"
 
 enum { PAGE_DEFAULT = 100, PAGE_MAX = 500, WAIT_MAX_MS = 20000, TEST_WAIT_SECONDS = 5 };
 

@@ -5,9 +5,9 @@
 #include <errno.h>
 #include <unistd.h>
 
-#include "daemon/control/books.h"
+#include "daemon/call/books.h"
+#include "daemon/call/reply.h"
 #include "daemon/control/handlers.h"
-#include "daemon/control/reply.h"
 #include "daemon/ledger/snapshot.h"
 
 enum { PART_BYTES = 512 << 10, KEPT_SECONDS = 60 };

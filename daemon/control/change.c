@@ -1,14 +1,14 @@
 /* Stores admin changes and puts them in force. */
 #include "daemon/control/change.h"
 
-#include "daemon/alerts/lookout.h"
-#include "daemon/cluster/lending.h"
-#include "daemon/cluster/sharing.h"
-#include "daemon/control/accounts.h"
-#include "daemon/control/books.h"
-#include "daemon/control/reply.h"
+#include "daemon/call/books.h"
+#include "daemon/call/reply.h"
+#include "daemon/cluster/lending/lending.h"
+#include "daemon/cluster/sharing/sharing.h"
 #include "daemon/log.h"
+#include "daemon/lookout/lookout.h"
 #include "daemon/policy/compile.h"
+#include "daemon/rules/accounts.h"
 #include "daemon/segment/inspect.h"
 #include "daemon/tiers.h"
 

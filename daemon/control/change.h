@@ -2,7 +2,7 @@
  * it in force, answer. For the thread of changes alone. */
 #pragma once
 
-#include "daemon/control/subject.h"
+#include "daemon/call/subject.h"
 #include "daemon/ledger/jobs.h"
 #include "daemon/segment/inspect.h"
 #include "proto/amount.h"

@@ -1,9 +1,9 @@
 /* check: admits or refuses a request whose token may be given by name. */
 #include "daemon/segment/check.h"
-#include "daemon/control/books.h"
+#include "daemon/call/books.h"
+#include "daemon/call/reply.h"
 #include "daemon/control/consume.h"
 #include "daemon/control/handlers.h"
-#include "daemon/control/reply.h"
 
 static bool read_request(const Slotgate__Check *check, slotgate_request *request,
                          slotgate_extra extras[EXTRA_TIERS], GError **error)

@@ -1,9 +1,9 @@
 /* consume and price: the calls that carry a model's usage. */
 #include "daemon/control/consume.h"
 
-#include "daemon/control/books.h"
+#include "daemon/call/books.h"
+#include "daemon/call/reply.h"
 #include "daemon/control/handlers.h"
-#include "daemon/control/reply.h"
 
 slotgate_usage consume_usage_of(const Slotgate__Tokens *tokens)
 {

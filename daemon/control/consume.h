@@ -1,7 +1,7 @@
 /* Reads the keys and the usage of a Consume. */
 #pragma once
 
-#include "daemon/control/subject.h"
+#include "daemon/call/subject.h"
 
 bool consume_check_extras(const Slotgate__Consume *consume, GError **error);
 /* After that check. The request points into `extras`. A token given by name is left out. */

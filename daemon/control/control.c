@@ -4,11 +4,11 @@
 #include <stdatomic.h>
 
 #include "daemon/alerts/history.h"
-#include "daemon/cluster/sharing.h"
+#include "daemon/call/roster.h"
+#include "daemon/cluster/sharing/sharing.h"
 #include "daemon/control/backup.h"
 #include "daemon/control/change.h"
 #include "daemon/control/handlers.h"
-#include "daemon/control/roster.h"
 
 enum { CALLS_WAITING_MAX = 1024 }; /* for one thread */
 #define EXPIRY_INTERVAL_SECONDS 0.25

@@ -7,19 +7,9 @@
 
 #include <ev.h>
 
-#include "daemon/control/rules.h"
-#include "proto/slotgate.pb-c.h"
+#include "daemon/call/call.h"
 
 struct control;
-struct services;
-
-struct caller {
-    uid_t uid;
-    const char *name; /* for the audit trail; NULL for that of the user */
-    bool admin;
-    bool over_http;     /* it has no flags to be advised of, and must say that a text is new */
-    bool no_token_text; /* the key came in a URL, which logs keep */
-};
 
 /* The response lasts until this returns. */
 typedef void control_answered(const Slotgate__Response *response, void *context);

@@ -1,10 +1,10 @@
 /* events: pages of the log of refusals. */
-#include "daemon/cluster/survey.h"
-#include "daemon/control/books.h"
+#include "daemon/call/books.h"
+#include "daemon/call/reply.h"
+#include "daemon/call/span.h"
+#include "daemon/call/subject.h"
+#include "daemon/cluster/survey/survey.h"
 #include "daemon/control/handlers.h"
-#include "daemon/control/reply.h"
-#include "daemon/control/span.h"
-#include "daemon/control/subject.h"
 #include "daemon/defence/event_log.h"
 #include "daemon/tiers.h"
 

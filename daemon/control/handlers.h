@@ -1,7 +1,7 @@
 /* A handler for each call. control.c lists them, with where they run and who may call them. */
 #pragma once
 
-#include "daemon/control/call.h"
+#include "daemon/call/call.h"
 
 /* These end the call themselves, later. */
 void handle_consume(struct call *call);

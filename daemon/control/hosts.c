@@ -3,12 +3,12 @@
 
 #include <inttypes.h>
 
-#include "daemon/cluster/departures.h"
-#include "daemon/cluster/hosts.h"
-#include "daemon/cluster/survey.h"
+#include "daemon/call/reply.h"
+#include "daemon/cluster/lending/hosts.h"
+#include "daemon/cluster/survey/departures.h"
+#include "daemon/cluster/survey/survey.h"
 #include "daemon/control/change.h"
 #include "daemon/control/handlers.h"
-#include "daemon/control/reply.h"
 #include "daemon/log.h"
 
 enum { ID_DIGITS_MIN = 6 };

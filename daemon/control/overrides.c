@@ -1,7 +1,7 @@
 /* overrides: lists the admin's lasting changes, a page at a time. */
+#include "daemon/call/reply.h"
 #include "daemon/control/change.h"
 #include "daemon/control/handlers.h"
-#include "daemon/control/reply.h"
 #include "daemon/tiers.h"
 #include "proto/frame.h"
 

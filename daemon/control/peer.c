@@ -5,7 +5,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "daemon/control/accounts.h"
+#include "daemon/rules/accounts.h"
 
 bool peer_identify(int descriptor, struct peer *peer)
 {

@@ -2,13 +2,13 @@
 #include <inttypes.h>
 #include <nettle/base16.h>
 
-#include "daemon/cluster/questions.h"
-#include "daemon/cluster/survey.h"
-#include "daemon/control/books.h"
+#include "daemon/call/books.h"
+#include "daemon/call/reply.h"
+#include "daemon/call/span.h"
+#include "daemon/call/subject.h"
+#include "daemon/cluster/survey/questions.h"
+#include "daemon/cluster/survey/survey.h"
 #include "daemon/control/handlers.h"
-#include "daemon/control/reply.h"
-#include "daemon/control/span.h"
-#include "daemon/control/subject.h"
 #include "daemon/tiers.h"
 
 enum { AUDIT_PAGE = 200 }; /* an entry may hold sixteen limits */

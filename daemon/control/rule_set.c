@@ -1,7 +1,7 @@
 /* rules: the limits in force as they are written, with what else an editor offers. */
+#include "daemon/call/reply.h"
+#include "daemon/call/subject.h"
 #include "daemon/control/handlers.h"
-#include "daemon/control/reply.h"
-#include "daemon/control/subject.h"
 #include "daemon/policy/profile.h"
 #include "daemon/segment/inspect.h"
 

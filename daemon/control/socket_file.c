@@ -7,7 +7,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "daemon/control/errors.h"
+#include "daemon/errors.h"
 
 enum { FOLDER_MODE = 0755, SOCKET_MODE = 0660, BACKLOG = 4096 };
 

@@ -1,9 +1,9 @@
 /* status: the daemon's health at a glance. */
 #include <unistd.h>
 
+#include "daemon/call/reply.h"
 #include "daemon/control/handlers.h"
 #include "daemon/control/hosts.h"
-#include "daemon/control/reply.h"
 #include "daemon/segment/inspect.h"
 #include "daemon/tiers.h"
 

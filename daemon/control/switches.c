@@ -1,7 +1,7 @@
 /* Blocks, the allow list, cooldown, mode, forget and reload: what an operator changes at once. */
+#include "daemon/call/books.h"
 #include "daemon/cluster/digest.h"
-#include "daemon/cluster/lending.h"
-#include "daemon/control/books.h"
+#include "daemon/cluster/lending/lending.h"
 #include "daemon/control/change.h"
 #include "daemon/control/handlers.h"
 #include "daemon/defence/event_log.h"

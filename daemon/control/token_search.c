@@ -3,9 +3,9 @@
  * Text comes last because anyone can present a token whose text is another's name or prefix. */
 #include <nettle/base16.h>
 
-#include "daemon/cluster/questions.h"
-#include "daemon/control/books.h"
-#include "daemon/control/subject.h"
+#include "daemon/call/books.h"
+#include "daemon/call/subject.h"
+#include "daemon/cluster/survey/questions.h"
 #include "daemon/policy/tokens.h"
 #include "daemon/segment/inspect.h"
 #include "proto/hash.h"

@@ -1,10 +1,10 @@
 /* traffic: the rates of decisions now and lately, the busiest keys, and the quotas most spent. */
 #include <math.h>
 
-#include "daemon/cluster/survey.h"
+#include "daemon/call/reply.h"
+#include "daemon/call/subject.h"
+#include "daemon/cluster/survey/survey.h"
 #include "daemon/control/handlers.h"
-#include "daemon/control/reply.h"
-#include "daemon/control/subject.h"
 #include "daemon/control/usage.h"
 #include "daemon/insight/forecasts.h"
 #include "daemon/insight/traffic.h"

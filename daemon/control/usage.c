@@ -3,11 +3,11 @@
 
 #include <nettle/base16.h>
 
-#include "daemon/cluster/questions.h"
+#include "daemon/call/reply.h"
+#include "daemon/call/roster.h"
+#include "daemon/call/subject.h"
+#include "daemon/cluster/survey/questions.h"
 #include "daemon/control/handlers.h"
-#include "daemon/control/reply.h"
-#include "daemon/control/roster.h"
-#include "daemon/control/subject.h"
 #include "daemon/insight/forecasts.h"
 #include "daemon/tiers.h"
 #include "proto/address_set.h"

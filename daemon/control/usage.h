@@ -1,7 +1,7 @@
 /* A key's and a limit's standing, as every answer gives it. */
 #pragma once
 
-#include "daemon/control/call.h"
+#include "daemon/call/call.h"
 #include "daemon/segment/inspect.h"
 
 /* A page ends with the step that fills it, or after so many steps that others have waited. */

@@ -1,8 +1,8 @@
 /* Folds the samples of refusals into events, and hands those to the ledger. Use it on the loop. */
 #pragma once
 
-#include "daemon/control/rules.h"
 #include "daemon/insight/samples.h"
+#include "daemon/rules/rules.h"
 
 struct event_log;
 

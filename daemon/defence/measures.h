@@ -2,7 +2,7 @@
  * stored, and undone, as an admin's timed changes are. For the thread of changes alone. */
 #pragma once
 
-#include "daemon/control/call.h"
+#include "daemon/call/call.h"
 
 enum ban_outcome { BAN_SPARED, BAN_MADE, BAN_NO_ROOM };
 

@@ -8,8 +8,8 @@
 
 #include "client/admin/answer.h"
 #include "client/admin/json.h"
-#include "daemon/control/lane.h"
 #include "daemon/http/api_request.h"
+#include "daemon/lane.h"
 
 enum { CALLER_NAME_MAX = 64 };
 

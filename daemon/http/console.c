@@ -3,7 +3,7 @@
 
 #include <microhttpd.h>
 
-#include "daemon/control/rules.h"
+#include "daemon/rules/rules.h"
 
 #define CONSOLE_PREFIX "/console/"
 

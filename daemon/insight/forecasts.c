@@ -8,8 +8,8 @@
 #include <math.h>
 
 #include "daemon/alerts/alerts.h"
-#include "daemon/control/lane.h"
 #include "daemon/insight/histories.h"
+#include "daemon/lane.h"
 #include "daemon/ledger/feed.h"
 #include "daemon/ledger/totals.h"
 

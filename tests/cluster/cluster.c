@@ -1,4 +1,5 @@
-/* Drives each borrower as daemon/cluster/lending.c does, with delays in place of sockets. */
+/* Drives each borrower as daemon/cluster/lending/lending.c does, with delays in place of sockets.
+ */
 #include "tests/cluster/cluster.h"
 
 #include "tests/cluster/store.h"

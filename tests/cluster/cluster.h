@@ -1,7 +1,7 @@
 /* Hosts with real borrowers, and the network between them and Redis. */
 #pragma once
 
-#include "daemon/cluster/borrower.h"
+#include "daemon/cluster/lending/borrower.h"
 #include "tests/cluster/machine.h"
 
 struct cluster;

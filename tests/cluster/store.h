@@ -1,7 +1,7 @@
 /* A real redis-server, which runs the lending script in virtual time. A failure of it is fatal. */
 #pragma once
 
-#include "daemon/cluster/wire.h"
+#include "daemon/cluster/lending/wire.h"
 
 struct store_load {
     uint64_t commands, counters, notices;

@@ -2,7 +2,7 @@
  */
 #include "daemon/config/config.h"
 #include "daemon/config/litellm.h"
-#include "daemon/control/rules.h"
+#include "daemon/rules/rules.h"
 #include "daemon/simulate/simulate.h"
 #include "daemon/simulate/trace.h"
 #include "tests/fuzz/fuzz.h"

@@ -4,8 +4,8 @@
 
 #include <stdlib.h>
 
-#include "daemon/control/rules.h"
 #include "daemon/policy/compile.h"
+#include "daemon/rules/rules.h"
 #include "daemon/segment/files.h"
 
 enum { LINE_BYTES = 64, WINDOW_CALLS = 12 };

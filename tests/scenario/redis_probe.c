@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "daemon/cluster/redis.h"
+#include "daemon/cluster/redis/redis.h"
 
 static const char script[] = "return redis.call('INCRBY', KEYS[1], ARGV[1])";
 

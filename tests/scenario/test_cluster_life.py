@@ -36,7 +36,7 @@ def documented_rights():
 
 
 def test_the_documented_rights_are_just_those_that_the_code_uses():
-    sources = "".join(path.read_text() for path in (ROOT / "daemon/cluster").glob("*.[cl]*"))
+    sources = "".join(path.read_text() for path in (ROOT / "daemon/cluster").rglob("*.[cl]*"))
     scripted = {name.lower() for name in re.findall(r"redis\.p?call\('(\w+)'", sources)}
     sent = {"info", "select", "subscribe", "publish", "eval", "evalsha"}
     assert set(re.findall(r"\+(\w+)", documented_rights())) == scripted | sent

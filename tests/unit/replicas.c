@@ -1,7 +1,7 @@
 /* Hosts make seeded changes and exchange facts through a model of the script, which loses requests,
  * replies and its data. They must end with the same records, and every payment counted once. */
-#include "daemon/cluster/exchange.h"
-#include "daemon/cluster/translate.h"
+#include "daemon/cluster/sharing/exchange.h"
+#include "daemon/cluster/sharing/translate.h"
 #include "tests/unit/suite.h"
 
 enum { HOSTS = 4, USERS = 3, IDS = 12, STEPS = 300, SEEDS = 60, PAGE = 4 };
