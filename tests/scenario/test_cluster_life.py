@@ -237,7 +237,7 @@ def test_a_rates_debt_outlives_both_its_daemon_and_redis(cluster):
 
 
 def test_a_host_that_stops_gives_back_what_quiet_keys_hold(cluster):
-    cluster.start(limited("user", "concurrent = 1;", 'window = "6/hour";', 'quota = "600/day";'))
+    cluster.start(limited("user", "concurrent = 1;", 'window = "6/hour";', 'rate = "6/hour";'))
     leaving, staying, _ = cluster.workers()
     assert leaving.acquire(user="ann", then="cancel")
     cluster[0].stop()

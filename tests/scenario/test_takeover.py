@@ -166,7 +166,7 @@ def test_nothing_is_lost_under_load_even_if_the_daemon_is_killed_on_the_way(daem
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "rate"])
+@pytest.mark.parametrize("kind", KINDS)
 def test_a_host_of_a_cluster_keeps_its_share(cluster, kind):
     config = limited("user", limit(kind, 100))
     workers = cluster.start(config + SMALL, hosts=2).workers()

@@ -225,8 +225,12 @@ static double lendable(const struct share *share, const struct stake_terms *term
     return (double)(amount - amount % MAX(share->step, grain_of(share)));
 }
 
+/* Redis believes a bucket's debt only from a host that knows what it was lent, so a new daemon
+ * first learns that. */
 static void give_back(struct stake *stake, struct share *share, const struct stake_terms *terms)
 {
+    if (kind_of(share) == KIND_RATE && !stake->told.at && share->has_limit)
+        return;
     if (stake->recall != stake->heard) {
         stake->heard = stake->recall;
         stake->pressed_until = terms->now + PRESSED_NS;

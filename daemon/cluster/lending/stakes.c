@@ -321,7 +321,6 @@ void stakes_cut_back(struct stakes *stakes, bool has_lapsed)
     }
 }
 
-/* Rates are left, since they are lent again within seconds. */
 void stakes_wind_down(struct stakes *stakes)
 {
     GHashTableIter entries;
@@ -331,11 +330,9 @@ void stakes_wind_down(struct stakes *stakes)
         if (!open_share(stakes, entry->place, &share))
             continue;
         look(stakes, entry, &share);
-        if (shape_kind(share.shape) != KIND_RATE) {
-            demand_end_if_quiet(&entry->stake.demand, stakes->terms->now);
-            entry->stake.must_tell = true;
-            plan(stakes, entry, &share);
-        }
+        demand_end_if_quiet(&entry->stake.demand, stakes->terms->now);
+        entry->stake.must_tell = true;
+        plan(stakes, entry, &share);
         share_close(&share);
     }
 }
