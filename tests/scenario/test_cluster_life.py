@@ -255,3 +255,29 @@ def test_a_shadow_limit_reports_what_the_cluster_would_refuse(cluster):
     workers = cluster.start(limited("user", 'rate = "3/hour"; shadow = true;')).workers()
     decisions = [workers[turn % 3].check(user="ann") for turn in range(9)]
     assert all(decisions) and [each.shadowed for each in decisions] == [None] * 3 + ["rate"] * 6
+
+
+@pytest.mark.slow
+def test_a_lowered_limit_leaves_no_host_the_seats_that_others_have_open(cluster):
+    cluster.start(limited("user", "concurrent = 90;"))
+    *others, busy = cluster.workers()
+    assert [admitted(worker, 6, "acquire", user="ann") for worker in others] == [6, 6]
+    time.sleep(2)  # so that the last host has nearly all of the demand
+    assert admitted(busy, 6, "acquire", user="ann") == 6
+    for host in cluster:
+        host.reload(limited("user", "concurrent = 20;"))
+    for _ in range(15):
+        admitted(busy, 20, "acquire", user="ann", then="cancel")
+        time.sleep(0.1)
+    assert admitted(busy, 10, "acquire", user="ann") == 2
+
+
+@pytest.mark.slow
+def test_usage_past_a_quota_calls_in_the_other_hosts_loans(cluster):
+    cluster.start(limited("user", 'quota = "10K tokens";'), hosts=2)
+    quiet, spender = cluster.workers()
+    assert quiet.check(user="ann") and spender.check(user="ann")
+    time.sleep(1.5)  # after which a quiet host has nothing to tell Redis
+    assert spender.consume(user="ann", usage=tokens(11_000))
+    time.sleep(1)
+    assert quiet.check(user="ann").reason == "quota"

@@ -66,7 +66,10 @@ local function ceiling_of(counter, ask, spare)
         local part = round_down(room / (2 * (counter.active + 1)), ask)
         return min(ask.want, ask.taken + max(ask.need, part))
     end
-    if (counter.short > 0 and not is_roomy(counter, ask)) or spare < 0 then
+    if spare < 0 and ask.kind ~= RATE then
+        -- What is in use cannot go back, so the excess comes out of this host's idle part.
+        return min(ask.want, fair_share(counter, ask, spare), max(ask.capacity - counter.lent, 0))
+    elseif (counter.short > 0 and not is_roomy(counter, ask)) or spare < 0 then
         return min(ask.want, fair_share(counter, ask, spare))
     end
     local is_tight = counter.active > 2 and (ask.is_short == 0 or is_roomy(counter, ask))
@@ -155,6 +158,14 @@ local function decide(key, counter, ask)
     return answer
 end
 
+-- Usage that is booked after the fact can pass its loan, and take room that others have been lent.
+local function recall_overrun(key, counter, ask, before)
+    local excess = counter.lent + counter.lost + ask.keep - ask.capacity
+    if excess > 0 and ask.keep > before.grant and counter.idle > 0 and not is_blocked(ask) then
+        recall(key, counter, ask, excess)
+    end
+end
+
 local function entry_of(counter, ask, answer, had_answered)
     local is_hungry = answer.is_short == 1 and answer.grant < ask.size and ask.size <= ask.capacity
     local has_answered = had_answered or ask.heard == counter.recall or answer.recalled == counter.recall
@@ -182,6 +193,7 @@ local function lend(key, ask)
     rebuild(counter, ask)
     counter.debt = counter.debt + (ask.kind == RATE and debt_returned(ask, before) or 0)
     local answer = decide(key, counter, ask)
+    recall_overrun(key, counter, ask, before)
     describe_others(counter, answer, ask)
     local entry = entry_of(counter, ask, answer, not was_awaited)
     answer.recall = entry.recall ~= counter.recall and counter.recall or 0
