@@ -237,6 +237,8 @@ static void await_rest(struct ordeal *ordeal)
     while (count_stakes(&ordeal->cluster) && timeline_now() < end);
     if (count_stakes(&ordeal->cluster))
         fail(ordeal, NULL, "%d stakes are left", (int)count_stakes(&ordeal->cluster));
+    /* A lowered rate may owe more than its burst, and refill for longer than hosts watch it. */
+    run_watching_caps(ordeal, 2 * OUTAGE_MOST_NS);
     if (!cluster_is_healthy(&ordeal->cluster))
         fail(ordeal, NULL, "it has not recovered");
     if (store_keys_without_ttl())
