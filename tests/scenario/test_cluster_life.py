@@ -1,6 +1,7 @@
 """Joining a cluster, reaching its Redis, what is kept there, and spending while it is away."""
 
 import re
+import shutil
 import time
 
 import pytest
@@ -281,3 +282,18 @@ def test_usage_past_a_quota_calls_in_the_other_hosts_loans(cluster):
     assert spender.consume(user="ann", usage=tokens(11_000))
     time.sleep(1)
     assert quiet.check(user="ann").reason == "quota"
+
+
+@pytest.mark.slow
+def test_a_copy_of_a_live_hosts_state_borrows_nothing_until_that_host_is_gone(cluster):
+    original = cluster.start(QUOTA, hosts=1)[0]
+    original.stop()
+    copy = cluster.join()
+    shutil.copytree(original.state_dir, copy.state_dir)
+    original.start()
+    worker = copy.start().worker()
+    assert "host0 is live with the same ledger" in copy.get("/healthz").text
+    assert worker.check(user="ann").reason == "unavailable"
+    assert original.worker().check(user="ann")
+    original.stop()
+    eventually(lambda: worker.check(user="bob"), 15)

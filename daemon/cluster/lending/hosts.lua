@@ -105,6 +105,13 @@ local function has_lost_writes(was_dropped)
     return greeting.epoch ~= 0 and own.has_reported == 1 and own.term == greeting.term
 end
 
+-- Copies of a state_dir have one id, and would overwrite each other's loans. Gives the other's name.
+local function live_twin()
+    local name = string.match(own.label or '', '%S+$')
+    local is_live = found[2] and own.is_lapsed == 0 and now - own.heard_at <= LAPSE
+    return is_live and own.term ~= greeting.term and name ~= string.match(own_label, '%S+$') and name
+end
+
 local function join()
     local was_dropped = redis.call('SREM', DROPPED, own_id) == 1
     local is_member = greeting.was_member == 1 and not was_dropped

@@ -245,6 +245,10 @@ if greeting.command == PEEK then
     return {STATUS.write({is_rebuilding = flag(not found[1] or is_rebuilding())}), '', answer_all()}
 elseif greeting.command == DROP then
     return drop() and {STATUS.write({}), '', ''} or {}
+elseif greeting.command == JOIN and live_twin() then
+    redis.call('HSET', ROSTER, 'cluster', CLUSTER.write(cluster)) -- so that the other can lapse
+    return redis.error_reply('TWIN ' .. live_twin() .. ' is live with the same ledger; each host needs a state_dir ' ..
+        'of its own, and not a copy')
 elseif greeting.command == JOIN then
     join()
 elseif not is_in_session() then
