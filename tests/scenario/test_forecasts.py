@@ -22,7 +22,10 @@ def spend(daemon, worker, hour, **tokens):
     daemon.clock.set(MIDNIGHT + max(hour * HOUR - 10, 1))
     for user, count in tokens.items():
         assert worker.consume(user=user, usage={"input_tokens": count})
-    daemon.get("/healthz")  # a turn of the loop, before the clock moves again
+    # The forecasts must hear before the clock moves again. They are told after the answer, but
+    # before the ledger's next round, and take it in at the next turn of the loop.
+    assert worker.consume(usage={})
+    daemon.get("/healthz")
 
 
 def forecast(daemon, user):
