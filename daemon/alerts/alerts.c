@@ -128,6 +128,8 @@ void alerts_forget(struct alerts *alerts, const struct key *key)
     dispatch_forget(alerts->dispatch, key);
     history_forget(alerts->parts.history, key);
     marks_forget(alerts->marks, key);
+    if (alerts->parts.bulletin)
+        marks_note_forgotten(alerts->marks, key);
     outbox_forget(alerts->parts.outbox, key);
 }
 

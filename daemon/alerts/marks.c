@@ -5,6 +5,8 @@
 #include "proto/hash.h"
 
 enum { MARKS_MAX = 1000000, SWEPT_AT_ONCE = 100, LOG_INTERVAL_SECONDS = 600 };
+/* Longer than a host may be down and still hear of a forget. */
+enum { FORGOTTEN_SECONDS = 31 * SECONDS_PER_DAY };
 /* An identity begins with a hash of its key, so that a key's marks lie together. */
 #define KEY_BITS UINT64_C(0xffffffff00000000)
 
@@ -135,6 +137,27 @@ void marks_forget(struct marks *marks, const struct key *key)
     for (const struct mark *mark;
          (mark = first_from(marks, first)) && (mark->identity & KEY_BITS) == first;)
         marks_remove(marks, mark->identity);
+}
+
+/* One serves for all the key's models. */
+static struct mark mark_of_forgetting(const struct marks *marks, const struct key *key)
+{
+    struct key whole = {.tier = key->tier, .name = key->name};
+    uint32_t until = (uint32_t)(g_get_real_time() / G_USEC_PER_SEC) + FORGOTTEN_SECONDS;
+    return marks_make(marks, &(struct alert){ALERT_THRESHOLD, .key = &whole, .once = "forgotten",
+                                             .once_until = until});
+}
+
+void marks_note_forgotten(struct marks *marks, const struct key *key)
+{
+    struct mark mark = mark_of_forgetting(marks, key);
+    if (marks_ask_room(marks, key))
+        marks_put(marks, &mark);
+}
+
+bool marks_was_forgotten(const struct marks *marks, const struct key *key)
+{
+    return marks_find(marks, mark_of_forgetting(marks, key).identity);
 }
 
 void marks_sweep(struct marks *marks)

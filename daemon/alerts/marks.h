@@ -26,6 +26,9 @@ uint64_t marks_times_full(const struct marks *marks);
 void marks_remove(struct marks *marks, uint64_t identity);
 /* Rarely another key's go too, and its alerts are then repeated. */
 void marks_forget(struct marks *marks, const struct key *key);
+/* Remembers for a month, by a hash, that the key was forgotten. */
+void marks_note_forgotten(struct marks *marks, const struct key *key);
+bool marks_was_forgotten(const struct marks *marks, const struct key *key);
 void marks_put(struct marks *marks, const struct mark *mark);
 /* Looks at the next few, round and round, and drops those that have ended. */
 void marks_sweep(struct marks *marks);

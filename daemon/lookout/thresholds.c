@@ -72,6 +72,14 @@ static uint32_t basis_of(const struct limit_state *quota)
     return (uint32_t)XXH3_64bits(parts, sizeof parts);
 }
 
+/* A forgotten key's usage still counts on hosts that have yet to clear it. An alert about that
+ * would bring the name back. */
+static bool is_left_over(const struct marks *marks, const struct key *key,
+                         const struct limit_state *quota)
+{
+    return quota->own.used && !quota->own.own_used && marks_was_forgotten(marks, key);
+}
+
 static bool check_quota(struct alerts *alerts, struct forecasts *forecasts, const struct key *key,
                         const struct limit_state *quota, const struct ladder *ladder)
 {
@@ -108,7 +116,8 @@ bool thresholds_check(struct alerts *alerts, struct forecasts *forecasts,
     bool done = true;
     for (const struct limit_state *each = state->limits; each < state->limits + state->limit_count;
          each++) {
-        if (each->limit->kind != KIND_QUOTA || !each->own.limit)
+        if (each->limit->kind != KIND_QUOTA || !each->own.limit ||
+            is_left_over(alerts_marks(alerts), key, each))
             continue;
         struct ladder ladder =
             ladder_of(notify, key->tier, profile_thresholds(state->profile, each->limit));

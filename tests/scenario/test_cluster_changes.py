@@ -200,6 +200,24 @@ def test_forget_clears_every_host_and_leaves_no_name(cluster):
     eventually(lambda: worker.acquire(user=name, input_tokens=1002), seconds=2)
 
 
+def test_a_down_hosts_usage_of_a_forgotten_key_raises_no_alert_until_it_is_used_again(cluster):
+    first, second = cluster.start(CONFIG + 'alerts = { at = "50%"; };', hosts=2)
+    name, worker = "wilhelmina", first.worker()
+    assert second.worker().consume(user=name, usage=tokens(600))
+    assert worker.consume(user=name, usage=tokens(1))
+    everywhere(cluster, lambda host: name in host.command("alerts").stdout)
+    # Redis has the other's usage, once there is no room for this.
+    eventually(lambda: worker.acquire(user=name, input_tokens=500, then="cancel").result == "quota")
+    second.stop()
+
+    first.command("forget", "user", name)
+    time.sleep(2)  # it tells Redis of its cleared count, and hears of the other's
+    assert name not in first.command("alerts").stdout
+    assert name.encode() not in in_redis(cluster.redis)
+    assert worker.consume(user=name, usage=tokens(1))
+    eventually(lambda: name in first.command("alerts").stdout)
+
+
 def test_cooldowns_and_blocks_end_together_though_clocks_differ(cluster):
     workers = cluster.start(CONFIG, skews=(5, 0, -5)).workers()
     cluster[0].command("cooldown", "west", "--for", "60s")
