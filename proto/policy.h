@@ -99,6 +99,7 @@ struct policy_limit {
     uint32_t calendar;            /* quotas: an unkeyed hash of the zone's name */
     /* For the first request rate of its length that has no model: rate_length_code. Else 0. */
     uint32_t length_code;
+    uint32_t loan_shape; /* of a shared limit's loan cell */
     /* With LIMIT_PACE, worked out ahead: the burst in ticks, its inverse, and a tick's length. */
     uint64_t burst_ticks;
     double share_per_tick, ns_per_tick;

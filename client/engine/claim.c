@@ -237,7 +237,9 @@ bool claim_take(const struct worker *worker, struct claim *claim)
 bool claim_confirm(const struct worker *worker, const struct claim *claim)
 {
     return !claim_is_shared(claim) ||
-           loan_confirm(worker, claim->party->tier, claim->limit, &claim->loan) || claim->forced;
+           loan_confirm(worker, claim->party->tier, claim->limit, claim->loan.cell,
+                        claim->loan.label, claim->loan.lent) ||
+           claim->forced;
 }
 
 void claim_undo(const struct worker *worker, struct claim *claim, uint64_t age_ns)

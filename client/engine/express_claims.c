@@ -99,20 +99,22 @@ ALWAYS_INLINE bool start_record(struct worker *worker, struct express_claims *cl
     return book_by_name(worker, record, TIER_MODEL, model->slot);
 }
 
-/* The share counts only for a loan that the daemon has made. */
-__attribute__((noinline)) static bool read_share(const struct worker *worker, struct key_slot *slot,
-                                                 struct express_claim *claim)
+/* The share counts only for a loan that the daemon has made. A loan cell is made just before its
+ * counter, and so mostly follows it in the list. */
+ALWAYS_INLINE bool read_share(const struct worker *worker, struct key_slot *slot,
+                              struct express_claim *claim)
 {
-    struct cell *cell = loan_find(worker, slot, claim->limit->shape);
-    if (!cell)
+    struct cell *loan = worker_place(worker, claim->cell ? claim->cell->next : 0);
+    if (unlikely(!claim->cell || !claim->cell->next || loan->shape != claim->limit->loan_shape) &&
+        !(loan = table_find_cell(worker, slot, claim->limit->loan_shape)))
         return false;
-    uint64_t lent = tally_value_in(word_load(&cell->word), claim->label);
-    uint64_t elsewhere = atomic_load_explicit(&cell->loan.used_elsewhere, memory_order_relaxed);
-    claim->loan = (struct claim_loan){.cell = cell, .lent = lent, .label = claim->label};
-    claim->used = amount_least(elsewhere, AMOUNT_MAX);
+    uint64_t elsewhere = atomic_load_explicit(&loan->loan.used_elsewhere, memory_order_relaxed);
+    claim->loan = loan;
+    claim->lent = tally_value_in(word_load(&loan->word), claim->label);
+    claim->used = elsewhere;
     if (claim->limit->kind == KIND_QUOTA)
         claim->most = amount_left(claim->most, elsewhere);
-    claim->most = amount_least(claim->most, lent);
+    claim->most = amount_least(claim->most, claim->lent);
     return true;
 }
 
@@ -255,7 +257,8 @@ bool express_take_claims(struct worker *worker, struct express_claims *claims)
     while (holds && taken < claims->count && likely(holds = take(worker, &claims->list[taken]))) {
         const struct express_claim *claim = &claims->list[taken++];
         if (unlikely(claim->limit->flags & LIMIT_SHARED) && (claim->amount || claim->hold))
-            holds = loan_confirm(worker, claim->tier, claim->limit, &claim->loan);
+            holds = loan_confirm(worker, claim->tier, claim->limit, claim->loan, claim->label,
+                                 claim->lent);
     }
     if (likely(holds && (!claims->grant || lease_enter(&claims->lease, PHASE_OPEN))))
         return true;

@@ -26,7 +26,8 @@ struct express_claim {
     enum tier tier;
     struct window_reading reading;
     struct window_receipt receipt;
-    struct claim_loan loan;
+    struct cell *loan; /* of a shared limit, and the share that it had */
+    uint64_t lent;
 };
 
 /* The caller sets the fields up to the keys. */

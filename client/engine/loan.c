@@ -145,16 +145,9 @@ void loan_ask(const struct worker *worker, const struct claim *claim, uint64_t n
         mark_wanted(worker, claim->party->tier, loan);
 }
 
-bool loan_confirm(const struct worker *worker, enum tier tier, const struct policy_limit *limit,
-                  const struct claim_loan *loan)
+void loan_count_seat(struct cell *loan)
 {
-    uint128 word = word_load(&loan->cell->word);
-    /* Seats in use do not show how many calls come. */
-    if (limit->kind == KIND_CONCURRENT)
-        count_call(loan->cell, 0, false);
-    if (!(tally_stamp(word) & LOAN_POLLED))
-        mark_wanted(worker, tier, loan->cell);
-    return tally_value_in(word, loan->label) >= loan->lent;
+    count_call(loan, 0, false);
 }
 
 void loan_wait(const struct worker *worker, struct cell *loan, uint32_t answers, uint64_t wait_ns)

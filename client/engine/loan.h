@@ -45,11 +45,23 @@ struct shortfall loan_shortfall(const struct worker *worker, const struct claim 
 bool loan_prepare(const struct worker *worker, struct claim *claim);
 /* Counts a call that lacked room for `need`. With `waits`, the daemon is to answer at once. */
 void loan_ask(const struct worker *worker, const struct claim *claim, uint64_t need, bool waits);
-/* After the claim is taken. Fails if the share has been lowered meanwhile. */
-bool loan_confirm(const struct worker *worker, enum tier tier, const struct policy_limit *limit,
-                  const struct claim_loan *loan);
 /* Has the daemon look at a loan cell, which may be NULL, unless it is polling it. */
 void loan_note(const struct worker *worker, enum tier tier, struct cell *loan);
+/* Seats in use do not show how many calls come, so each is counted. */
+void loan_count_seat(struct cell *loan);
+
+/* After a claim is taken. Fails if the share has meanwhile been lowered from `lent`. */
+static inline bool loan_confirm(const struct worker *worker, enum tier tier,
+                                const struct policy_limit *limit, struct cell *loan, uint32_t label,
+                                uint64_t lent)
+{
+    uint128 word = word_load(&loan->word);
+    if (limit->kind == KIND_CONCURRENT)
+        loan_count_seat(loan);
+    if (unlikely(!(tally_stamp(word) & LOAN_POLLED)))
+        loan_note(worker, tier, loan);
+    return tally_value_in(word, label) >= lent;
+}
 
 /* Wakes the daemon, and waits until the loan has had more than `answers`, or for that long. */
 void loan_wait(const struct worker *worker, struct cell *loan, uint32_t answers, uint64_t wait_ns);

@@ -65,6 +65,7 @@ static void share_limit(struct policy_limit *limit)
     if (limit->flags & LIMIT_HOST_SCOPE || (limit->capacity == 0 && limit->kind != KIND_QUOTA))
         return;
     limit->flags |= LIMIT_SHARED;
+    limit->loan_shape = loan_shape_of(limit->shape);
     if (limit->kind != KIND_RATE)
         return;
     /* A slow bucket has fewer quanta, so that it can still be a pace. */

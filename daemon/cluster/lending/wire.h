@@ -11,48 +11,39 @@ enum command { COMMAND_JOIN, COMMAND_EXCHANGE, COMMAND_PEEK, COMMAND_DROP };
 /* An ask's kind is a limit's, or this: the time from which a key's periods run. */
 enum { KIND_FIRST_USE = KIND_COUNT };
 
-#define GREETING_FIELDS(F)                                                                         \
-    F(command)                                                                                     \
-    F(session)                                                                                     \
-    F(epoch)                                                                                       \
-    F(count)     /* as Redis last gave them */                                                     \
-    F(new_epoch) /* in case one must begin */                                                      \
-    F(history)   /* of the server: another one may have lost writes */                             \
-    F(term)      /* of the segment: another one holds none of the old loans */                     \
-    F(was_member)                                                                                  \
-    F(has_reported)                                                                                \
-    F(version)         /* of the roster that the host has on disk */                               \
+/* clang-format off */
+#define GREETING_FIELDS(F) \
+    F(command) \
+    F(session) F(epoch) F(count) /* as Redis last gave them */ \
+    F(new_epoch) /* in case one must begin */ \
+    F(history) /* of the server: another one may have lost writes */ \
+    F(term) /* of the segment: another one holds none of the old loans */ \
+    F(was_member) F(has_reported) \
+    F(version) /* of the roster that the host has on disk */ \
     F(reserve) F(pool) /* per million: the host's own, and all hosts' */
 
-#define STATUS_FIELDS(F)                                                                           \
-    F(session)                                                                                     \
-    F(epoch) F(count) F(version) F(hosts) F(reserve) F(had_lapsed) F(has_reported) F(is_rebuilding)
+#define STATUS_FIELDS(F) \
+    F(session) F(epoch) F(count) F(version) F(hosts) F(reserve) \
+    F(had_lapsed) F(has_reported) F(is_rebuilding)
 
 /* Amounts leave out the host's reserve, so `taken` may be below zero. */
-#define ASK_FIELDS(F)                                                                              \
-    F(kind)                                                                                        \
-    F(capacity)                                                                                    \
-    F(step)                                                                                        \
-    F(drain)                                                                                       \
-    F(ttl)                                                                                         \
-    F(had) F(keep) F(passed_on) /* the loan before and now, and a bucket's debt that goes back */  \
-        F(used) F(taken) F(frees_in) F(want)                                                       \
-            F(weight)   /* the loan that would do, and the demand behind it */                     \
-        F(need) F(size) /* the room that a call lacks, and the least loan of any use to it */      \
-        F(is_short) F(is_trip) F(may_yield) F(heard)                                               \
-            F(recalled) /* the last recall that the host has acted on, and its trip's own */       \
-        F(seen)         /* for a rebuild: the cluster's usage, or Redis's debt, as last heard */
+#define ASK_FIELDS(F) \
+    F(kind) F(capacity) F(step) F(drain) F(ttl) \
+    F(had) F(keep) F(passed_on) /* the loan before and now, and a bucket's debt that goes back */ \
+    F(used) F(taken) F(frees_in) \
+    F(want) F(weight) /* the loan that would do, and the demand behind it */ \
+    F(need) F(size) /* the room that a call lacks, and the least loan of any use to it */ \
+    F(is_short) F(is_trip) F(may_yield) \
+    F(heard) F(recalled) /* the last recall that the host has acted on, and its trip's own */ \
+    F(seen) /* for a rebuild: the cluster's usage, or Redis's debt, as last heard */
 
-#define ANSWER_FIELDS(F)                                                                           \
-    F(grant)                                                                                       \
-    F(ceiling)                                                                                     \
-    F(debt) /* the loan, how much of it may be used, and debt that comes too */                    \
-    F(used)                                                                                        \
-    F(held)                                                                                        \
-    F(idle) /* by the other hosts */                                                               \
-    F(unlent_debt)                                                                                 \
-    F(room_in) F(recall) F(recall_need) F(recalled) F(awaited) F(is_short) F(is_contended)         \
-        F(is_blocked)
+#define ANSWER_FIELDS(F) \
+    F(grant) F(ceiling) F(debt) /* the loan, how much of it may be used, and debt that comes too */ \
+    F(used) F(held) F(idle) /* by the other hosts */ \
+    F(unlent_debt) F(room_in) \
+    F(recall) F(recall_need) F(recalled) F(awaited) \
+    F(is_short) F(is_contended) F(is_blocked)
+/* clang-format on */
 
 #define WIRE_FIELD(name) double name;
 struct greeting {
