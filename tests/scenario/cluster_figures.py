@@ -46,6 +46,13 @@ def peak_of(trials):
     return max(trial.peak() / trial.case.size for trial in trials)
 
 
+def least_utilisation(case):
+    """A window in tokens strands about a call's estimate on each host, which shows in a small one."""
+    if case == Case("window", "tokens", "lease", 100):
+        return 0.9
+    return 0.99 if case.kind == "quota" else 0.95
+
+
 def utilisation():
     cases = [*CASES, Case("window", "tokens", "lease", 500)]
     alone, shared = run_healthy(30, cases, ["even"], alone=True), run_healthy(30, cases)
@@ -53,7 +60,10 @@ def utilisation():
     for case, single in zip(cases, alone, strict=True):
         trials = [trial for trial in shared if trial.case == case]
         row(case, *(f"{t.utilisation():.1%}" for t in [single, *trials]), f"{peak_of(trials):.1%}")
-    return not any(trial.is_over() for trial in shared)
+    failed = [t for t in shared if t.is_over() or t.utilisation() < least_utilisation(t.case)]
+    for trial in failed:
+        print("Over its cap, or too far under it:", trial, file=sys.stderr)
+    return not failed
 
 
 def faults():

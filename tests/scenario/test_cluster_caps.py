@@ -18,6 +18,8 @@ from harness import race
 from harness.load import PATTERNS, Case, Load, Trial, limits_of, start_trials
 from policies import KINDS, limit, limited
 
+pytestmark = pytest.mark.alone
+
 QUICK_FAULTS = [
     "redis_killed",
     "all_hosts_cut_off_briefly",
@@ -41,7 +43,8 @@ def healthy():
 def test_a_limit_is_nearly_reached_and_never_passed(healthy, case, pattern):
     trial = healthy[case, pattern]
     assert not trial.is_over(), trial
-    assert trial.utilisation() >= (0.99 if case.kind == "quota" else 0.95), trial
+    # `make cluster-figures` holds a long run to 99% and 95%. In a short one each move costs more.
+    assert trial.utilisation() >= (0.95 if case.kind == "quota" else 0.85), trial
     # A worker that every call made wait for its room would fall behind, and be refused nothing.
     assert len(trial.calls()) >= 1.8 * case.room(trial.seconds), trial
     assert "unavailable" not in {call.result for call in trial.calls()}, trial
