@@ -16,7 +16,7 @@ AM_TESTS_ENVIRONMENT = export SLOTGATE_BUILD='$(abs_builddir)' SLOTGATE_SCENARIO
 .PHONY: check-slow
 check-slow: all
 	$(AM_V_at)$(MAKE) $(check_PROGRAMS) $(check_DATA)
-	$(AM_TESTS_ENVIRONMENT) $(srcdir)/tests/scenario/run -m slow
+	$(AM_TESTS_ENVIRONMENT) $(srcdir)/tests/scenario/run slow
 
 tests_unit_unit_SOURCES += tests/unit/address.c
 tests_unit_unit_SOURCES += tests/unit/render.c tests/unit/provider_usage.c tests/unit/forwarded.c

@@ -62,6 +62,7 @@ def cut_off(host):
     eventually(lambda: "Redis" in host.command("topup", "global", "1 requests", status=None).stderr)
 
 
+@pytest.mark.alone
 def test_each_kind_of_change_reaches_every_host_within_a_second(cluster):
     first, second, third = cluster.start(CONFIG)
     worker = third.worker()
@@ -218,6 +219,7 @@ def test_a_down_hosts_usage_of_a_forgotten_key_raises_no_alert_until_it_is_used_
     eventually(lambda: name in first.command("alerts").stdout)
 
 
+@pytest.mark.alone
 def test_cooldowns_and_blocks_end_together_though_clocks_differ(cluster):
     workers = cluster.start(CONFIG, skews=(5, 0, -5)).workers()
     cluster[0].command("cooldown", "west", "--for", "60s")

@@ -234,6 +234,7 @@ def test_a_full_disk_acknowledges_nothing_and_recovers(daemon):
     assert used(daemon.reboot(), "user", "new")[0] == 100
 
 
+@pytest.mark.alone
 def test_a_writer_that_waits_stalls_neither_the_loop_nor_workers(daemon):
     waiting, other = daemon.start(QUOTAS).workers(2)
     with open_ledger(daemon) as ledger:

@@ -168,6 +168,7 @@ def test_threads_share_a_gate(daemon):
     assert booked(daemon, 3000) == 0
 
 
+@pytest.mark.alone
 def test_a_dead_workers_seat_is_free_within_a_second(daemon):
     daemon.start(limited("user", "concurrent = 1;"))
     waits = []

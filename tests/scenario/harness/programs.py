@@ -29,14 +29,20 @@ def promtool(*arguments, text=None):
 
 
 _recent_ports = deque(maxlen=500)
+_LANE = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+_LANES = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
 
 
 def free_port():
-    """Not one that was lately handed out, whose server may be still to start, or down for now."""
+    """Not one that was lately handed out, whose server may be still to start, or down for now.
+
+    Processes that test side by side take different ports, in pairs, as Linux offers odd ones first.
+    """
     while True:
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
-            if (port := probe.getsockname()[1]) not in _recent_ports:
+            port = probe.getsockname()[1]
+            if port // 2 % _LANES == _LANE and port not in _recent_ports:
                 _recent_ports.append(port)
                 return port
 
