@@ -72,12 +72,12 @@ def test_every_way_in_admits_a_cold_key_once(cluster):
 def test_a_slow_trip_holds_up_no_loop_and_has_an_end(cluster):
     check = start(cluster)
     host = cluster[0]
-    host.proxy.delay_seconds = 0.06
+    host.proxy.delay_seconds = 0.03  # each way, and a trip may wait behind another exchange
     with slotgate.Gate(host.socket) as gate:
         for name, call in enumerate((gate.check_async, lambda user: acquired(gate, user))):
             # A call that blocks does so each time; a busy machine, only now and then.
             tries = [asyncio.run(longest_stall(call(user=f"{name}{turn}"))) for turn in range(3)]
-            assert all(outcome == "ok" or outcome.allowed for outcome, _ in tries)
+            assert all(getattr(end, "allowed", end == "ok") for end, _ in tries), tries
             assert min(stall for _, stall in tries) < 0.05
 
         host.proxy.black_hole()
