@@ -32,6 +32,16 @@ static inline uint128 word_load(shared_word *word)
 #endif
 }
 
+/* The high half alone, as part of the word. */
+static inline uint128 word_load_high(shared_word *word)
+{
+#ifdef WORD_BY_X86
+    return (uint128)__atomic_load_n(&word->halves[1], __ATOMIC_ACQUIRE) << 64;
+#else
+    return word_load(word) >> 64 << 64;
+#endif
+}
+
 /* Sequentially consistent. On failure `*expected` becomes what the word holds. */
 static inline bool word_swap(shared_word *word, uint128 *expected, uint128 desired)
 {

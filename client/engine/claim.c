@@ -238,7 +238,7 @@ bool claim_confirm(const struct worker *worker, const struct claim *claim)
 {
     return !claim_is_shared(claim) ||
            loan_confirm(worker, claim->party->tier, claim->limit, claim->loan.cell,
-                        claim->loan.label, claim->loan.lent) ||
+                        claim->loan.lent) ||
            claim->forced;
 }
 

@@ -13,10 +13,9 @@
 struct claim_loan {
     struct cell *cell;                       /* NULL until it exists */
     uint64_t share;                          /* the most that this host's counter may hold */
-    uint64_t lent;                           /* as the cell had it, for the period `label` */
+    uint64_t lent;                           /* as the cell had it */
     uint64_t used_elsewhere, held_elsewhere; /* by other hosts, as last heard */
     uint64_t need;                           /* not 0: the call is to wait for room for this much */
-    uint32_t label;
 };
 
 struct claim {

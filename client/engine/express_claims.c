@@ -110,10 +110,13 @@ ALWAYS_INLINE bool read_share(const struct worker *worker, struct key_slot *slot
         return false;
     uint64_t elsewhere = atomic_load_explicit(&loan->loan.used_elsewhere, memory_order_relaxed);
     claim->loan = loan;
-    claim->lent = tally_value_in(word_load(&loan->word), claim->label);
     claim->used = elsewhere;
-    if (claim->limit->kind == KIND_QUOTA)
+    if (claim->limit->kind == KIND_QUOTA) {
+        claim->lent = tally_value_in(word_load(&loan->word), claim->label);
         claim->most = amount_left(claim->most, elsewhere);
+    } else {
+        claim->lent = tally_value(word_load_high(&loan->word));
+    }
     claim->most = amount_least(claim->most, claim->lent);
     return true;
 }
@@ -257,8 +260,7 @@ bool express_take_claims(struct worker *worker, struct express_claims *claims)
     while (holds && taken < claims->count && likely(holds = take(worker, &claims->list[taken]))) {
         const struct express_claim *claim = &claims->list[taken++];
         if (unlikely(claim->limit->flags & LIMIT_SHARED) && (claim->amount || claim->hold))
-            holds = loan_confirm(worker, claim->tier, claim->limit, claim->loan, claim->label,
-                                 claim->lent);
+            holds = loan_confirm(worker, claim->tier, claim->limit, claim->loan, claim->lent);
     }
     if (likely(holds && (!claims->grant || lease_enter(&claims->lease, PHASE_OPEN))))
         return true;

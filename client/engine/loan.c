@@ -55,7 +55,7 @@ void loan_read(const struct worker *worker, struct claim *claim, uint32_t shape,
     struct cell *cell = loan_find(worker, claim->party->slot, shape);
     uint128 word = cell ? word_load(&cell->word) : 0;
     struct claim_loan *loan = &claim->loan;
-    *loan = (struct claim_loan){.cell = cell, .lent = tally_value_in(word, label), .label = label};
+    *loan = (struct claim_loan){.cell = cell, .lent = tally_value_in(word, label)};
     if (shape_kind(shape) != KIND_QUOTA)
         loan->share = loan_usable_share(worker, claim->capacity, loan->lent);
     else if (claim->capacity == AMOUNT_MAX)

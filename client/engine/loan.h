@@ -50,17 +50,17 @@ void loan_note(const struct worker *worker, enum tier tier, struct cell *loan);
 /* Seats in use do not show how many calls come, so each is counted. */
 void loan_count_seat(struct cell *loan);
 
-/* After a claim is taken. Fails if the share has meanwhile been lowered from `lent`. */
+/* After a claim is taken. Fails if the share has meanwhile been lowered from `lent`. The period
+ * does not matter, since the share of one that has ended is never given back. */
 static inline bool loan_confirm(const struct worker *worker, enum tier tier,
-                                const struct policy_limit *limit, struct cell *loan, uint32_t label,
-                                uint64_t lent)
+                                const struct policy_limit *limit, struct cell *loan, uint64_t lent)
 {
-    uint128 word = word_load(&loan->word);
+    uint128 word = word_load_high(&loan->word);
     if (limit->kind == KIND_CONCURRENT)
         loan_count_seat(loan);
     if (unlikely(!(tally_stamp(word) & LOAN_POLLED)))
         loan_note(worker, tier, loan);
-    return tally_value_in(word, label) >= lent;
+    return tally_value(word) >= lent;
 }
 
 /* Wakes the daemon, and waits until the loan has had more than `answers`, or for that long. */
