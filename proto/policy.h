@@ -118,6 +118,7 @@ struct policy_profile {
     bool is_express;
     uint8_t express_pace;
     uint16_t express_claims;
+    uint8_t express_cells; /* that those take */
     struct policy_limit limits[];
 };
 

@@ -190,8 +190,8 @@ ALWAYS_INLINE bool locate(struct worker *worker, const struct lane *lane,
         found = look_closer(worker, claims, tier, stop->tag);
     } else if (lane->profile) {
         add_key(claims, found.slot, lane->profile, stop->tag, tier);
-        if (tier != TIER_USER && lane->profile->express_claims)
-            table_prefetch_cells(worker, found.slot);
+        if (tier != TIER_USER)
+            table_prefetch_cells(worker, found.slot, lane->profile->express_cells);
     }
     stop->pace.limit = found.pace;
     stop->pace.slot = found.pace ? found.slot : NULL;
@@ -402,7 +402,8 @@ __attribute__((flatten)) int express_call(struct worker *worker, const slotgate_
     }
     /* Users are the keys most likely to have budgets, and are located late. */
     if (lanes[TIER_USER].profile && stops[STOP_USER].pace.slot)
-        table_prefetch_cells(worker, stops[STOP_USER].pace.slot);
+        table_prefetch_cells(worker, stops[STOP_USER].pace.slot,
+                             lanes[TIER_USER].profile->express_cells);
     stops[STOP_GLOBAL].tag = GLOBAL_TAG;
     if (!lanes[TIER_GLOBAL].is_empty)
         stops[STOP_GLOBAL].pace.slot =

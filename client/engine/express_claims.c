@@ -122,14 +122,10 @@ ALWAYS_INLINE bool read_share(const struct worker *worker, struct key_slot *slot
 }
 
 /* Gives what the counter holds, or more than it may where its period needs a closer look. */
-ALWAYS_INLINE uint64_t read_counter(const struct worker *worker, struct express_claim *claim)
+ALWAYS_INLINE uint64_t read_tallies(const struct worker *worker, struct express_claim *claim)
 {
     const struct policy_limit *limit = claim->limit;
     struct cell *cell = claim->cell;
-    if (limit->kind == KIND_WINDOW) {
-        window_read(worker, cell, &claim->reading);
-        return claim->reading.used;
-    }
     uint128 held = word_load(&cell->quota.held);
     hold_prefetch_last(worker, cell, held);
     if (limit->kind == KIND_CONCURRENT)
@@ -141,36 +137,56 @@ ALWAYS_INLINE uint64_t read_counter(const struct worker *worker, struct express_
     return tally_value(used) + (limit->unit == UNIT_REQUESTS ? 0 : tally_value_in(held, label));
 }
 
-ALWAYS_INLINE bool weigh(struct worker *worker, struct express_claims *claims,
-                         const struct express_key *key, const struct policy_limit *limit,
-                         const struct amounts *amounts, struct express_claim *claim)
+/* Whether there is room for `need` on top of `taken`. */
+ALWAYS_INLINE bool fits(const struct worker *worker, struct key_slot *slot,
+                        struct express_claim *claim, uint64_t taken, uint64_t need)
 {
-    bool is_seat = limit->kind == KIND_CONCURRENT;
-    claim->limit = limit;
-    claim->tier = key->tier;
-    claim->most = limit->capacity;
+    claim->most = claim->limit->capacity;
     claim->used = 0;
-    claim->amount = is_seat ? claims->grant != NULL : amounts->taken[limit->unit];
-    claim->hold = NULL;
-    claim->label = FOREVER;
-    /* A check takes only requests, so the other counters may not exist yet. */
-    claim->cell = table_find_cell(worker, key->slot, limit->shape);
-    if (unlikely(!claim->cell) && (claims->grant || claim->amount))
-        return false;
-    uint64_t taken = likely(claim->cell) ? read_counter(worker, claim) : 0;
-    if (unlikely(limit->flags & LIMIT_SHARED) && !read_share(worker, key->slot, claim))
-        return false;
-    if (unlikely(taken + (is_seat ? 1 : amounts->needed[limit->unit]) > claim->most) ||
-        (limit->kind == KIND_QUOTA && unlikely(worker->downgrade_share > 0) &&
-         (double)(claim->used + taken) >= (double)limit->capacity * worker->downgrade_share))
+    if (unlikely(claim->limit->flags & LIMIT_SHARED) && !read_share(worker, slot, claim))
         return false;
     claim->used += taken + claim->amount;
+    return likely(taken + need <= claim->most);
+}
+
+ALWAYS_INLINE bool weigh_tally(struct worker *worker, struct express_claims *claims,
+                               const struct express_key *key, const struct amounts *amounts,
+                               struct express_claim *claim)
+{
+    const struct policy_limit *limit = claim->limit;
+    bool is_seat = limit->kind == KIND_CONCURRENT;
+    claim->amount = is_seat ? claims->grant != NULL : amounts->taken[limit->unit];
+    claim->label = FOREVER;
+    /* A check takes only requests, so the other counters may not exist yet. */
+    if (unlikely(!claim->cell) && (claims->grant || claim->amount))
+        return false;
+    if (!fits(worker, key->slot, claim, likely(claim->cell) ? read_tallies(worker, claim) : 0,
+              is_seat ? 1 : amounts->needed[limit->unit]) ||
+        (!is_seat && unlikely(worker->downgrade_share > 0) &&
+         (double)claim->used >= (double)limit->capacity * worker->downgrade_share))
+        return false;
     if (claims->grant && (is_seat || limit->unit != UNIT_REQUESTS)) {
         claim->hold = &claims->lease.record->holds[claims->hold_count++];
         hold_write(claim->hold, worker_ref(worker, claim->cell), claims->lease.state.generation,
                    claim->amount, claim->label, limit, key->tier, 0);
     }
     return true;
+}
+
+ALWAYS_INLINE bool weigh(struct worker *worker, struct express_claims *claims,
+                         const struct express_key *key, const struct policy_limit *limit,
+                         const struct amounts *amounts, struct express_claim *claim)
+{
+    claim->limit = limit;
+    claim->tier = key->tier;
+    claim->hold = NULL;
+    claim->cell = table_find_cell(worker, key->slot, limit->shape);
+    if (limit->kind != KIND_WINDOW)
+        return weigh_tally(worker, claims, key, amounts, claim);
+    claim->amount = amounts->taken[UNIT_REQUESTS];
+    window_read(worker, claim->cell, &claim->reading);
+    return likely(claim->cell) &&
+           fits(worker, key->slot, claim, claim->reading.used, claim->amount);
 }
 
 ALWAYS_INLINE bool weigh_key(struct worker *worker, struct express_claims *claims,
@@ -204,13 +220,13 @@ bool express_weigh_claims(struct worker *worker, struct express_claims *claims)
     struct amounts amounts = amounts_of(worker, claims, model ? model->price : NULL);
     if (unlikely(!guard(worker, claims, model ? model->tag : 0)))
         return false;
-    bool fits = !claims->grant || start_record(worker, claims, model);
+    bool all_fit = !claims->grant || start_record(worker, claims, model);
     claims->count = claims->hold_count = 0;
-    for (size_t i = 0; fits && i < claims->key_count; i++)
-        fits = weigh_key(worker, claims, &claims->keys[i], &amounts);
-    if (unlikely(!fits))
+    for (size_t i = 0; all_fit && i < claims->key_count; i++)
+        all_fit = weigh_key(worker, claims, &claims->keys[i], &amounts);
+    if (unlikely(!all_fit))
         express_drop_claims(claims);
-    return fits;
+    return all_fit;
 }
 
 static bool take_window(const struct worker *worker, struct express_claim *claim)

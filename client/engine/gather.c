@@ -80,6 +80,7 @@ ALWAYS_INLINE int add_ip(struct call *call, slotgate_text ip)
     return 0;
 }
 
+enum { USUAL_CELLS = 3 };
 enum { EXTRA_ROLES = ((1U << EXTRA_TIERS) - 1) << ROLE_EXTRA };
 
 static int add_extra(struct call *call, const slotgate_extra *extra)
@@ -189,7 +190,7 @@ ALWAYS_INLINE uint32_t locate_plainly(struct call *call, uint32_t roles, enum ro
         return 0;
     if (unlikely(!party_locate_plainly(call->worker, party, tier)))
         return 1U << role;
-    table_prefetch_cells(call->worker, party->slot);
+    table_prefetch_cells(call->worker, party->slot, party->slot->cells ? USUAL_CELLS : 0);
     return 0;
 }
 

@@ -76,12 +76,13 @@ struct key_slot *table_obtain(const struct worker *worker, enum tier tier, uint6
                               bool is_humble, uint64_t *binding);
 
 /* A key's older cells tend to lie just before its newest. */
-static inline void table_prefetch_cells(const struct worker *worker, struct key_slot *slot)
+static inline void table_prefetch_cells(const struct worker *worker, struct key_slot *slot,
+                                        unsigned count)
 {
-    segment_ref newest = atomic_load_explicit(&slot->cells, memory_order_relaxed);
-#pragma GCC unroll 3
-    for (int back = 0; back < 3; back++)
-        __builtin_prefetch((struct cell *)worker_place(worker, newest) - back, 1);
+    struct cell *newest =
+        worker_place(worker, atomic_load_explicit(&slot->cells, memory_order_relaxed));
+    for (unsigned back = 0; back < count; back++)
+        __builtin_prefetch(newest - back, 1);
 }
 
 static inline struct cell *table_find_cell(const struct worker *worker, struct key_slot *slot,

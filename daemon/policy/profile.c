@@ -111,6 +111,8 @@ static void mark_express(struct policy_profile *profile)
             profile->express_claims |= 1U << at;
         else
             profile->is_express = false;
+        if (profile->express_claims >> at & 1)
+            profile->express_cells += profile->limits[at].flags & LIMIT_SHARED ? 2 : 1;
     }
 }
 
