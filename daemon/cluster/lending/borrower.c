@@ -164,7 +164,7 @@ static void note_status(struct borrower *borrower, const struct status *status)
     header->reserve_per_million =
         MIN(wire_amount(status->reserve), borrower->terms.pool_per_million);
     if (header->reserve_per_million < before)
-        stakes_cut_back(borrower->stakes, false);
+        stakes_cut_back(borrower->stakes, CUT_RESERVE);
 }
 
 /* Shares that may have been lent to others are emptied before workers are let back to them. */
@@ -177,7 +177,7 @@ static void take_receipt(struct borrower *borrower, const struct receipt *receip
     borrower->terms.is_cut_off = false;
     note_status(borrower, &receipt->status);
     if (has_lapsed)
-        stakes_cut_back(borrower->stakes, true);
+        stakes_cut_back(borrower->stakes, CUT_LAPSED);
     borrower->header->loans_until_ns = borrower->sent_at + LOAN_NS;
     publish(borrower);
     stakes_answer(borrower->stakes, &borrower->batch, receipt->answers, has_lapsed);
@@ -206,7 +206,7 @@ void borrower_receive(struct borrower *borrower, const struct receipt *receipt)
 
 void borrower_wind_down(struct borrower *borrower)
 {
-    stakes_wind_down(borrower->stakes);
+    stakes_cut_back(borrower->stakes, CUT_QUIET);
 }
 
 bool borrower_is_waiting(const struct borrower *borrower)

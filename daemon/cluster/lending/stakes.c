@@ -306,7 +306,7 @@ void stakes_hear(struct stakes *stakes, const struct counter_name *name,
     stakes->counts.recalls += due != UINT64_MAX && notice->need > 0;
 }
 
-void stakes_cut_back(struct stakes *stakes, bool has_lapsed)
+void stakes_cut_back(struct stakes *stakes, enum cut cut)
 {
     GHashTableIter entries;
     g_hash_table_iter_init(&entries, stakes->by_cell);
@@ -315,25 +315,14 @@ void stakes_cut_back(struct stakes *stakes, bool has_lapsed)
         if (!open_share(stakes, entry->place, &share))
             continue;
         look(stakes, entry, &share);
-        stake_cut_back(&entry->stake, &share, has_lapsed);
+        if (cut == CUT_QUIET) {
+            demand_end_if_quiet(&entry->stake.demand, stakes->terms->now);
+            entry->stake.must_tell = true;
+        } else {
+            stake_cut_back(&entry->stake, &share, cut == CUT_LAPSED);
+        }
         share_close(&share);
         schedule(stakes, entry, stakes->terms->now);
-    }
-}
-
-void stakes_wind_down(struct stakes *stakes)
-{
-    GHashTableIter entries;
-    g_hash_table_iter_init(&entries, stakes->by_cell);
-    for (struct entry *entry; g_hash_table_iter_next(&entries, NULL, (void **)&entry);) {
-        struct share share;
-        if (!open_share(stakes, entry->place, &share))
-            continue;
-        look(stakes, entry, &share);
-        demand_end_if_quiet(&entry->stake.demand, stakes->terms->now);
-        entry->stake.must_tell = true;
-        plan(stakes, entry, &share);
-        share_close(&share);
     }
 }
 

@@ -20,9 +20,14 @@ void stakes_free(struct stakes *stakes);
 uint64_t stakes_tend(struct stakes *stakes);
 void stakes_hear(struct stakes *stakes, const struct counter_name *name,
                  const struct notice *notice);
-void stakes_cut_back(struct stakes *stakes, bool has_lapsed);
-/* Lets no quiet key keep a share for later. */
-void stakes_wind_down(struct stakes *stakes);
+
+enum cut {
+    CUT_LAPSED,  /* no loan of a rate, a window or seats is left */
+    CUT_RESERVE, /* the host's reserve has fallen */
+    CUT_QUIET,   /* no quiet key is to keep a share for later */
+};
+
+void stakes_cut_back(struct stakes *stakes, enum cut cut);
 
 /* Has every counter told to Redis anew. */
 void stakes_begin_report(struct stakes *stakes);
