@@ -204,8 +204,10 @@ void borrower_receive(struct borrower *borrower, const struct receipt *receipt)
     stakes_answer(borrower->stakes, &borrower->batch, NULL, false);
 }
 
+/* Marks are taken first, or they would count as demand afterwards. */
 void borrower_wind_down(struct borrower *borrower)
 {
+    stakes_tend(borrower->stakes);
     stakes_cut_back(borrower->stakes, CUT_QUIET);
 }
 
